@@ -1,0 +1,1 @@
+"""Answers kube-schedulers from the ledger: fit, rank, preempt, bind and wake."""

@@ -1,0 +1,1 @@
+"""Moves a pod when a better place is held for it."""

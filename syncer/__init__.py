@@ -1,0 +1,1 @@
+"""Talks to API servers, turns their objects into small facts and keeps the ledger."""
