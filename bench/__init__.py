@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m bench --help` lists the sections; docs/performance.md has the method."""
