@@ -63,6 +63,12 @@ class Book:
         """Whether it is known which of the host's rules apply to this tenant's pods."""
         return self.is_host or bool(self.namespace)
 
+    def register(self, registration: Registration) -> None:
+        if registration != self.registration:
+            self.registration = registration
+            self.namespace = registration.host_namespace or self.namespace
+            self.apply_rules()
+
     def size_of(self, footprint: Footprint) -> Size:
         """The size that a pod of this tenant has on the host."""
         return size_of(footprint, self._rules)
@@ -187,18 +193,15 @@ class Book:
         for uid in adopted:
             del self._waiting[uid]
 
-    def expire(self) -> list[Hold]:
-        """End reservations that have run out. Return the bound pods' holds that have just become overdue."""
-        overdue, now = [], self.ledger.clock()
+    def is_overdue(self, hold: Hold) -> bool:
+        return self.ledger.clock() - hold.since >= PATIENCE
+
+    def expire(self) -> None:
+        """End reservations that have run out, and holds whose pod came and went between two lists."""
         for hold in list(self.holds.values()):
-            late = now - hold.since >= PATIENCE
             gone = hold.kind is not HoldKind.MOVE and self.is_gone(hold.key, hold.version)
-            if gone or (late and hold.key in self.reservations):
+            if gone or (hold.key in self.reservations and self.is_overdue(hold)):
                 self.release(hold)
-            elif late and not hold.warned:
-                hold.warned = True
-                overdue.append(hold)
-        return overdue
 
     def close(self) -> None:
         self._waiting.clear()

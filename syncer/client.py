@@ -100,6 +100,8 @@ class Client:
         try:
             for may_renew in (True, False):
                 access = await self.credentials.current()
+                if self._session.closed:
+                    raise ApiError(0, "the connection is closed")
                 headers = {"Content-Type": _MERGE_PATCH if method == "PATCH" else "application/json"}
                 if access.authorization:
                     headers["Authorization"] = access.authorization

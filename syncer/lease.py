@@ -185,7 +185,8 @@ class Election:
             self._written = await self._client.send("PUT" if version else "POST", path, body, timeout)
         except ApiError as error:
             if error.status != 409:
-                if not self.reflector.quiet:
+                # Before the first term, a refusal ends the process with a line of its own.
+                if self.term or not error.is_refusal:
                     log.warning("cannot write the lease", extra={"cause": str(error)})
                 self.error = error
             return False

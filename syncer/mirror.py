@@ -11,6 +11,7 @@ class Mirror(Generic[Fact]):
         self.items: dict[str, Fact] = {}
         # The resource version up to which every change has been applied.
         self.version = 0
+        self.changes = 0
         # Each is called with the key, the old fact and the new one, after `items` has changed.
         self.listeners = [on_change] if on_change else []
 
@@ -23,6 +24,7 @@ class Mirror(Generic[Fact]):
             del self.items[key]
         else:
             self.items[key] = new
+        self.changes += 1
         for listener in self.listeners:
             listener(key, old, new)
 

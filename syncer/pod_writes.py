@@ -27,10 +27,10 @@ async def create_binding(client: Client, pod: TenantPod, node: str) -> None:
     )
 
 
-async def touch(client: Client, namespace: str, name: str, uid: str) -> None:
-    """Change an annotation. That wakes a parked pod, and voids any Binding that is still on its way."""
+async def touch(client: Client, namespace: str, name: str, uid: str) -> bytes:
+    """Change an annotation and return the pod. That wakes it if parked, and voids any Binding on its way."""
     patch = {"metadata": {"uid": uid, "annotations": {TOUCHED: str(time.time_ns())}}}
-    await client.call("PATCH", path_to("pods", namespace, name), patch)
+    return await client.call("PATCH", path_to("pods", namespace, name), patch)
 
 
 async def record_event(

@@ -166,7 +166,7 @@ class Reflector(Generic[Object, Fact]):
     async def _sit_out(self) -> None:
         self._version = ""
         self.mirror.replace({})
-        self._heard()
+        self._heard_from_watch()
         self.synced.set()
         await asyncio.sleep(self.stale_after / 2)
 
@@ -256,7 +256,7 @@ class Reflector(Generic[Object, Fact]):
             metadata, fact = self._read(event.object)
             self.mirror.put(self._key(metadata), fact)
         else:
-            metadata = _identity(event.object)
+            metadata = identity_of(event.object)
             if event.type == "DELETED":
                 self.mirror.put(self._key(metadata), None)
         self._advance(metadata.resource_version or self._version)
@@ -270,13 +270,13 @@ class Reflector(Generic[Object, Fact]):
             source = self._decode(raw)
             return source.metadata, self._distill(source)
         except Exception as error:  # One odd object must not stop the rest, whatever is wrong with it.
-            metadata = _identity(raw)
+            metadata = identity_of(raw)
             where = {"path": self.path, "object": by_name(metadata)}
             log.warning("cannot read an object; keeping what was known", extra={**where, "cause": str(error)})
             return metadata, self.mirror.items.get(self._key(metadata))
 
 
-def _identity(raw: msgspec.Raw) -> Identity:
+def identity_of(raw: msgspec.Raw) -> Identity:
     with contextlib.suppress(ValueError, RecursionError):
         return _decode_named(raw).metadata
     return Identity()

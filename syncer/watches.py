@@ -20,6 +20,8 @@ class Watches:
         self.subject = subject
         self.client = client
         self.reflectors: list[Reflector[Any, Any]] = []
+        # First-time work without which answers would be wrong, by what it is: "reading kured's state".
+        self.unfinished: set[str] = set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -45,7 +47,7 @@ class Watches:
                 if reflector.heard_at == float("-inf"):
                     return f"hostfit is catching up with {self.subject}"
                 return f"hostfit has lost contact with {self.subject} for over {reflector.stale_after:g} s"
-        return ""
+        return f"hostfit is still {min(self.unfinished)}" if self.unfinished else ""
 
 
 def watch_host(

@@ -1,0 +1,127 @@
+"""Preempt: choose one node on which the victims' removal makes the pod fit on the host, and hold it.
+
+The room is held from this moment, or another tenant would take it. And while that room is coming no other
+node is offered: the scheduler asks again as soon as its victim is gone, when the twin is still on the host.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from extender import metrics, reboot_order
+from extender.applicant import Applicant
+from extender.fit import Fit
+from extender.protocol import Victims
+from syncer.accounts import Hold, HoldKind
+from syncer.book import Book
+from syncer.facts import HostPod, TenantPod
+
+_PRIORITY_OFFSET = 2**31
+
+
+class Plan(NamedTuple):
+    node: str
+    victims: list[TenantPod]
+    violations: int = 0
+
+
+class _Residents(NamedTuple):
+    """The room that one tenant has on one node."""
+
+    staying: dict[str, Hold | HostPod]
+    leaving: list[Hold | HostPod]
+
+
+class Preemptor:
+    def __init__(self, fit: Fit) -> None:
+        self._fit = fit
+
+    def preempt(self, applicant: Applicant, book: Book, offered: Mapping[str, Victims]) -> Plan | None:
+        """The victims to remove now, if any. `offered` has the candidate nodes, and the caller's victims."""
+        earlier = book.holds.get(applicant.pod.uid)
+        if not applicant.may_preempt or (earlier and earlier.kind is not HoldKind.NOMINATED):
+            return None
+        if earlier is not None and self._is_coming(applicant, book, earlier):
+            # Victims that still stand are offered again, in case their deletion failed.
+            staying = self._residents(book, earlier.node).staying
+            standing = [book.pods.items[uid] for uid in earlier.victims if uid in staying]
+            if standing and earlier.node in offered:
+                return Plan(earlier.node, standing, offered[earlier.node].violations)
+            return None
+        plans = [
+            plan for node, victims in offered.items() if (plan := self._plan(applicant, book, node, victims))
+        ]
+        if not plans:
+            book.release(earlier)
+            return None
+        best = min(plans, key=lambda plan: self._cost(applicant, plan))
+        book.hold_for(applicant.pod, best.node, HoldKind.NOMINATED).victims = tuple(
+            victim.uid for victim in best.victims
+        )
+        metrics.PREEMPTIONS.inc()
+        return best if best.victims else None
+
+    def _is_coming(self, applicant: Applicant, book: Book, hold: Hold) -> bool:
+        staying, leaving = self._residents(book, hold.node)
+        return self._fits(
+            applicant, book, hold.node, leaving + [staying[uid] for uid in hold.victims if uid in staying]
+        )
+
+    def _plan(self, applicant: Applicant, book: Book, node: str, offered: Victims) -> Plan | None:
+        staying, leaving = self._residents(book, node)
+        pods = book.pods.items
+        chosen = [pods[uid] for uid in offered.uids if uid in pods]
+        if len(chosen) < len(offered.uids):
+            return None
+        freed = leaving + [staying.pop(pod.uid) for pod in chosen if pod.uid in staying]
+        if self._fits(applicant, book, node, freed):
+            return Plan(node, chosen, offered.violations) if chosen or leaving else None
+        # As the scheduler does: take every lesser pod, then spare the more important while it still fits.
+        lesser = {uid: room for uid, room in staying.items() if pods[uid].priority < applicant.pod.priority}
+        if not self._fits(applicant, book, node, [*freed, *lesser.values()]):
+            return None
+        for uid in sorted(lesser, key=lambda uid: (-pods[uid].priority, pods[uid].start_time or "~", uid)):
+            room = lesser.pop(uid)
+            if not self._fits(applicant, book, node, [*freed, *lesser.values()]):
+                lesser[uid] = room
+        return Plan(node, chosen + [pods[uid] for uid in lesser], offered.violations)
+
+    def _fits(self, applicant: Applicant, book: Book, node: str, without: list[Hold | HostPod]) -> bool:
+        return not (
+            self._fit.on(applicant, book, node, without) or self._fit.refusal(applicant, book, without)
+        )
+
+    def _cost(self, applicant: Applicant, plan: Plan) -> tuple[object, ...]:
+        priorities = [victim.priority + _PRIORITY_OFFSET for victim in plan.victims if not victim.terminating]
+        level = reboot_order.level_of(self._fit.table, applicant, plan.node)
+        return (
+            level,
+            plan.violations,
+            max(priorities, default=-1),
+            sum(priorities),
+            len(priorities),
+            plan.node,
+        )
+
+    @staticmethod
+    def _residents(book: Book, node: str) -> _Residents:
+        found = _Residents({}, [])
+        account = book.ledger.accounts.get(node)
+        if account is None:
+            return found
+        for twin in account.pods.values():
+            uid = twin.uid if book.is_host else twin.twin_of
+            if pod := book.pods.items.get(uid):
+                if pod.terminating or twin.terminating:
+                    found.leaving.append(twin)
+                else:
+                    found.staying[uid] = twin
+            elif uid and uid not in book.ledger.owners and twin.namespace == book.namespace:
+                found.leaving.append(twin)  # Its tenant pod is gone, and vcluster is about to delete it.
+        for hold in account.holds:
+            pod = book.pods.items.get(hold.key)
+            if hold.tenant == book.name and pod is not None and pod.node == node:
+                if pod.terminating:
+                    found.leaving.append(hold)
+                else:
+                    found.staying[hold.key] = hold
+        return found

@@ -1,0 +1,162 @@
+"""The scheduler's extender protocol: its requests decoded, and replies encoded."""
+
+from collections.abc import Callable
+from itertools import compress
+from operator import attrgetter
+from typing import TypeVar
+
+import msgspec
+import orjson
+from msgspec import Raw, Struct, field
+
+from extender.applicant import BadRequest
+from extender.sift import Sifted
+from syncer.objects import Identity, Pod, Wire
+
+MAX_NODES = 200_000
+
+Decoded = TypeVar("Decoded")
+
+
+class _Message(Struct, rename="pascal", gc=False):
+    pass
+
+
+class _NodeList(Wire):
+    # Left undecoded, because the reply repeats them.
+    items: list[Raw] | None = None
+
+
+class _Named(Wire):
+    metadata: Identity
+
+
+class NodesArgs(_Message):
+    pod: Pod
+    node_names: list[str] | None = None
+    nodes: _NodeList | None = None
+
+
+class BindArgs(_Message):
+    pod_name: str
+    pod_namespace: str
+    node: str
+    pod_uid: str = field(name="PodUID")
+
+
+class _MetaPod(_Message):
+    uid: str = field(name="UID")
+
+
+class _MetaVictims(_Message):
+    pods: list[_MetaPod] | None = None
+    violations: int = field(default=0, name="NumPDBViolations")
+
+
+class _Victims(_Message):
+    pods: list[_Named] | None = None
+    violations: int = field(default=0, name="NumPDBViolations")
+
+
+class _PreemptArgs(_Message):
+    pod: Pod
+    node_name_to_meta_victims: dict[str, _MetaVictims] | None = None
+    node_name_to_victims: dict[str, _Victims] | None = None
+
+
+class Victims(Struct, frozen=True):
+    uids: tuple[str, ...] = ()
+    # How many disruption budgets their removal breaks.
+    violations: int = 0
+
+
+def _decoder(kind: type[Decoded], what: str = "request") -> Callable[[bytes | Raw], Decoded]:
+    decode = msgspec.json.Decoder(kind).decode
+
+    def checked(body: bytes | Raw) -> Decoded:
+        try:
+            return decode(body)
+        except ValueError as error:
+            raise BadRequest(f"bad {what}: {error}") from None
+        except RecursionError:
+            raise BadRequest(f"bad {what}: JSON is nested too deeply") from None
+
+    return checked
+
+
+decode_pod = _decoder(Pod, "pod")
+_decode_nodes_args = _decoder(NodesArgs)
+_decode_bind_args = _decoder(BindArgs)
+_decode_preempt_args = _decoder(_PreemptArgs)
+_decode_node = _decoder(_Named, "node in Nodes.items")
+_name_of = attrgetter("metadata.name")
+
+
+def decode_nodes_args(body: bytes) -> tuple[NodesArgs, list[str]]:
+    """A filter or prioritize request, and the names of its nodes."""
+    args = _decode_nodes_args(body)
+    if args.node_names is not None:
+        names = args.node_names
+    elif args.nodes is not None:
+        names = list(map(_name_of, map(_decode_node, (args.nodes.items or [])[: MAX_NODES + 1])))
+    else:
+        raise BadRequest("bad request: one of `NodeNames` and `Nodes` is required")
+    if len(names) > MAX_NODES:
+        raise BadRequest(f"bad request: `NodeNames` or `Nodes` has more than {MAX_NODES} entries")
+    return args, names
+
+
+def decode_bind_args(body: bytes) -> BindArgs:
+    args = _decode_bind_args(body)
+    for each in msgspec.structs.fields(args) if not all(msgspec.structs.astuple(args)) else ():
+        if not getattr(args, each.name):
+            raise BadRequest(f"bad request: `{each.encode_name}` is empty")
+    return args
+
+
+def decode_preempt_args(body: bytes) -> tuple[Pod, dict[str, Victims]]:
+    args = _decode_preempt_args(body)
+    offered = {
+        node: Victims(tuple(pod.uid for pod in victims.pods or ()), victims.violations)
+        for node, victims in (args.node_name_to_meta_victims or {}).items()
+    } | {
+        node: Victims(tuple(pod.metadata.uid for pod in victims.pods or ()), victims.violations)
+        for node, victims in (args.node_name_to_victims or {}).items()
+    }
+    return args.pod, offered
+
+
+def encode_filter(args: NodesArgs, names: list[str], sifted: Sifted) -> bytes:
+    failed: dict[str, str] = {}
+    unresolvable: dict[str, str] = {}
+    for obstacle, mask in sifted.refused:
+        reasons = dict.fromkeys(compress(names, mask.tobytes()), obstacle.reason)
+        (unresolvable if obstacle.unresolvable else failed).update(reasons)
+    reply: dict[str, object] = {
+        "FailedNodes": failed,
+        "FailedAndUnresolvableNodes": unresolvable,
+        "Error": "",
+    }
+    if args.node_names is None and args.nodes is not None:
+        items = b",".join(compress(args.nodes.items or (), sifted.passing.tobytes()))
+        reply["Nodes"] = orjson.Fragment(b'{"items":[%b]}' % items)
+    else:
+        reply["NodeNames"] = list(compress(names, sifted.passing.tobytes()))
+    return orjson.dumps(reply)
+
+
+def encode_scores(entries: list[bytes]) -> bytes:
+    """Each entry is empty, or a JSON object and a comma."""
+    return b"".join((b"[", memoryview(b"".join(entries))[:-1], b"]"))
+
+
+def encode_preempt(chosen: dict[str, Victims]) -> bytes:
+    by_node = {
+        node: {"Pods": [{"UID": uid} for uid in victims.uids], "NumPDBViolations": victims.violations}
+        for node, victims in chosen.items()
+    }
+    return orjson.dumps({"NodeNameToMetaVictims": by_node})
+
+
+def encode_error(message: str) -> bytes:
+    return orjson.dumps({"Error": message})

@@ -1,0 +1,45 @@
+"""Which nodes a pod should get first, given their reboot state."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.applicant import Applicant, Avoidance
+from extender.table import Mask, Rows, Table
+from syncer.facts import RebootLevel
+
+_LATEST = 1 << 36
+
+
+def keep_best_group(table: Table, applicant: Applicant, rows: Rows, passing: Mask) -> Mask | None:
+    """Note the best group that has a passing node. Return the passing nodes outside it, if any."""
+    if applicant.avoidance is Avoidance.OFF:
+        return None
+    applicant.offered_level = RebootLevel.CLEAN
+    if not table.rebooting or not np.count_nonzero(passing):
+        return None
+    levels = table.reboot_level.take(rows)
+    offered = levels[passing]
+    applicant.offered_level = best = int(offered[offered.argmin()])
+    worse: Mask = passing & (levels > best)
+    return worse
+
+
+def tiers(table: Table, applicant: Applicant, rows: Rows) -> NDArray[np.int64] | None:
+    """A number below 2**48 for each node, lower being better, or None if all are clean."""
+    if not table.rebooting or applicant.avoidance is Avoidance.OFF:
+        return None
+    levels = table.reboot_level.take(rows)
+    if not np.count_nonzero(levels):
+        return None
+    # A reboot with no known time may come at any moment, so it counts as the earliest.
+    order = (levels.astype(np.int64) << 40) + (_LATEST - table.reboot_due.take(rows))
+    if applicant.blocks_reboot:
+        order += ((levels > 0) & ~table.reboot_blocked.take(rows)).astype(np.int64) << 38
+    return order
+
+
+def level_of(table: Table, applicant: Applicant, node: str) -> int:
+    account = table.ledger.accounts.get(node)
+    return (
+        RebootLevel.CLEAN if account is None or applicant.avoidance is Avoidance.OFF else account.reboot.level
+    )

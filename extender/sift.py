@@ -1,0 +1,70 @@
+"""Filter: which of a request's nodes to offer the scheduler, and why not the others."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from extender import reboot_order
+from extender.applicant import Applicant
+from extender.fit import Fit, Obstacle
+from extender.rank import Strategies
+from extender.table import Mask, Rows
+from syncer.accounts import HoldKind
+from syncer.book import Book
+
+SOONER_REBOOT = Obstacle("node(s) reboot sooner than others on host", True)
+
+
+class Sifted(NamedTuple):
+    passing: Mask
+    passed: int
+    # The first obstacle of each refused node. Nodes that merely missed the shortlist are in neither.
+    refused: list[tuple[Obstacle, Mask]]
+
+
+class Sifter:
+    def __init__(self, fit: Fit, strategies: Strategies, shortlist: int) -> None:
+        self._fit = fit
+        self._table = fit.table
+        self._strategies = strategies
+        self._shortlist = shortlist
+        self._cursor = np.uint32(0)
+
+    def sift(self, applicant: Applicant, book: Book | None, rows: Rows) -> Sifted:
+        passing = np.ones(len(rows), np.bool_)
+        if book is not None and (refusal := self._fit.refusal(applicant, book)):
+            return Sifted(~passing, 0, [(Obstacle(refusal), passing)])
+        refused = []
+        for obstacle, mask in self._fit.across(applicant, book, rows):
+            if np.count_nonzero(mask):
+                mask &= passing
+                passing ^= mask
+                refused.append((obstacle, mask))
+        if (worse := reboot_order.keep_best_group(self._table, applicant, rows, passing)) is not None:
+            passing ^= worse
+            refused.append((SOONER_REBOOT, worse))
+        count = int(np.count_nonzero(passing))
+
+        if book is not None and (hold := book.reservations.get(applicant.pod.uid)):
+            held = passing & (rows == self._table.row_of.get(hold.node, 0))
+            if hold.kind is HoldKind.NOMINATED and np.count_nonzero(held):
+                return Sifted(held, 1, [])
+        if 0 < self._shortlist < count and self._any_will_do(applicant, rows, passing):
+            return Sifted(self._next_in_turn(rows, passing), self._shortlist, [])
+        return Sifted(passing, count, refused)
+
+    def _any_will_do(self, applicant: Applicant, rows: Rows, passing: Mask) -> bool:
+        if applicant.has_preferences or self._strategies.packs(applicant.size):
+            return False
+        tiers = reboot_order.tiers(self._table, applicant, rows[passing]) if applicant.offered_level else None
+        return tiers is None or not (applicant.blocks_reboot or np.count_nonzero(tiers != tiers[0]))
+
+    def _next_in_turn(self, rows: Rows, passing: Mask) -> Mask:
+        """The passing nodes that come next on the ring. The next shortlist starts where this one ends."""
+        positions = passing.nonzero()[0]
+        lots = self._table.lot.take(rows.take(positions))
+        nearest = (lots - self._cursor).argpartition(self._shortlist)
+        self._cursor = lots[nearest[self._shortlist]]
+        chosen = np.zeros(len(rows), np.bool_)
+        chosen[positions.take(nearest[: self._shortlist])] = True
+        return chosen

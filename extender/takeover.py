@@ -1,0 +1,66 @@
+"""What a new leader does about a tenant before it binds for anyone.
+
+The previous leader may be frozen with a Binding half sent. Every Binding names the pod's version, so touching
+each pending pod voids those that have not landed. Those that have are then read back and become holds. The
+touch also sends every parked pod through filter again, which is how this process learns of them.
+"""
+
+import asyncio
+import logging
+
+from syncer.book import Book
+from syncer.client import ApiError, Client, path_to
+from syncer.objects import Identity
+from syncer.pod_writes import touch
+from syncer.reflector import identity_of, list_pages
+
+log = logging.getLogger(__name__)
+
+_CONCURRENCY = 16
+_ATTEMPTS = 3
+_RETRY_SECONDS = 0.5
+# The pod is gone, or another has its name.
+_GONE = (404, 409, 422)
+
+
+async def catch_up(client: Client, book: Book) -> None:
+    unbound = await _list(client, book, "spec.nodeName=,status.phase=Pending")
+    await asyncio.gather(*(_fence(client, book, unbound) for _ in range(_CONCURRENCY)))
+    newest = max((pod.version for pod in await _list(client, book, "status.phase=Pending")), default=0)
+    while book.pods.version < newest:
+        await asyncio.sleep(0.01)
+
+
+async def _list(client: Client, book: Book, selector: str) -> list[Identity]:
+    reported = False
+    while True:
+        try:
+            pages = list_pages(client, path_to("pods"), {"fieldSelector": selector})
+            return [identity_of(pod) async for _, page in pages for pod in page]
+        except ApiError as error:
+            if not reported:
+                log.warning("cannot list pending pods", extra={"tenant": book.name, "cause": str(error)})
+            reported = True
+            await asyncio.sleep(_RETRY_SECONDS + min(error.retry_after, 60))
+
+
+async def _fence(client: Client, book: Book, pods: list[Identity]) -> None:
+    while pods:
+        pod, rejections = pods.pop(), 0
+        while True:
+            try:
+                await touch(client, pod.namespace, pod.name, pod.uid)
+                break
+            except ApiError as error:
+                if error.status in _GONE:
+                    break
+                # A webhook that rejects one pod's patch must not stop the tenant's other pods for good.
+                rejections += error.status not in (0, 401, 429)
+                if rejections == _ATTEMPTS:
+                    log.warning(
+                        "cannot touch a pending pod", extra={"tenant": book.name, "cause": str(error)}
+                    )
+                    break
+                await asyncio.sleep(
+                    min(error.retry_after, 60) or (0 if error.is_refusal and rejections else _RETRY_SECONDS)
+                )

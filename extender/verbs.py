@@ -1,0 +1,93 @@
+"""The four verbs, from a request's bytes to a reply's bytes."""
+
+import numpy as np
+
+from extender import metrics, protocol
+from extender.applicant import applicant_from
+from extender.bind import Binder
+from extender.fit import Fit
+from extender.preempt import Preemptor
+from extender.rank import Ranker, Strategies
+from extender.sift import Sifted, Sifter
+from extender.table import Table
+from extender.tenants import Tenant, Tenants
+from extender.wake import Waker
+from syncer.ledger import Ledger
+
+
+class Advice:
+    """Filter and prioritize from the ledger alone. This is all that is needed without tenants."""
+
+    def __init__(self, ledger: Ledger, strategies: Strategies, shortlist: int) -> None:
+        self.ledger = ledger
+        self.table = Table(ledger)
+        self.fit = Fit(self.table)
+        self.sifter = Sifter(self.fit, strategies, shortlist)
+        self.ranker = Ranker(self.fit, strategies)
+
+    def filter(self, body: bytes) -> bytes:
+        args, names = protocol.decode_nodes_args(body)
+        sifted = self.sifter.sift(applicant_from(args.pod, self.ledger), None, self.table.rows(names))
+        if not sifted.passed:
+            _count_refusal(sifted, self.table)
+        return protocol.encode_filter(args, names, sifted)
+
+    def prioritize(self, body: bytes, tenant: Tenant | None = None) -> bytes:
+        args, names = protocol.decode_nodes_args(body)
+        book = tenant.book if tenant else None
+        applicant, rows = applicant_from(args.pod, self.ledger, book), self.table.rows(names)
+        if not names:
+            return protocol.encode_scores([])
+        points_off = self.ranker.points_off(applicant, book, rows)
+        return protocol.encode_scores(self.table.score_text[rows, points_off].tolist())
+
+
+class TenantVerbs:
+    """The verbs with holds, for the leader to answer."""
+
+    def __init__(self, advice: Advice, tenants: Tenants) -> None:
+        self.tenants = tenants
+        self.waker = Waker(advice.fit, tenants)
+        self.binder = Binder(advice.fit, tenants)
+        self.preemptor = Preemptor(advice.fit)
+        self.prioritize = advice.prioritize
+        self._advice = advice
+        tenants.duties.append(self.binder.tend)
+
+    def filter(self, body: bytes, tenant: Tenant) -> bytes:
+        advice, book = self._advice, tenant.book
+        args, names = protocol.decode_nodes_args(body)
+        applicant = applicant_from(args.pod, advice.ledger, book)
+        if applicant.controller:
+            book.inherit(applicant.pod, applicant.controller)
+        rows = advice.table.rows(names)
+        sifted = advice.sifter.sift(applicant, book, rows)
+        if sifted.passed:
+            tenant.tickets[applicant.pod.uid] = applicant
+            self.waker.unpark(tenant, applicant.pod.uid)
+        else:
+            _count_refusal(sifted, advice.table)
+            self.waker.park(tenant, applicant, rows)
+        return protocol.encode_filter(args, names, sifted)
+
+    def preempt(self, body: bytes, tenant: Tenant) -> bytes:
+        pod, offered = protocol.decode_preempt_args(body)
+        applicant = applicant_from(pod, self._advice.ledger, tenant.book)
+        plan = self.preemptor.preempt(applicant, tenant.book, offered)
+        if plan is None:
+            return protocol.encode_preempt({})
+        victims = protocol.Victims(tuple(victim.uid for victim in plan.victims), plan.violations)
+        return protocol.encode_preempt({plan.node: victims})
+
+    async def bind(self, body: bytes, tenant: Tenant) -> bytes:
+        args = protocol.decode_bind_args(body)
+        self.waker.bind_began(tenant, args.pod_uid)
+        return protocol.encode_error(await self.binder.bind(tenant, args))
+
+
+def _count_refusal(sifted: Sifted, table: Table) -> None:
+    for obstacle, mask in sifted.refused:
+        if np.count_nonzero(mask):
+            # Pods can name any resource, and a label's values must stay few.
+            known = obstacle.resource in table.free or not obstacle.resource
+            metrics.REFUSALS.labels(obstacle.reason if known else "A resource that no node offers").inc()

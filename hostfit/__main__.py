@@ -1,0 +1,3 @@
+from hostfit.cli import main
+
+main()

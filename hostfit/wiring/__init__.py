@@ -1,0 +1,1 @@
+"""One module per feature, which adds it to the running parts of `serve`."""

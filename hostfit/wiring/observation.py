@@ -1,0 +1,5 @@
+from hostfit.parts import Parts
+
+
+def wire(parts: Parts) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Works out which nodes wait for a reboot."""
