@@ -184,6 +184,14 @@ class Cluster(Client):
     def phases(self, namespace: str | None = None) -> dict[str, str]:
         return {pod["metadata"]["name"]: pod["status"]["phase"] for pod in self.list("pods", namespace)}
 
+    def undecided(self) -> list[str]:
+        """The pods that the scheduler has neither bound nor found unschedulable."""
+        return [
+            pod["metadata"]["name"]
+            for pod in self.list("pods", fieldSelector="spec.nodeName=")
+            if not any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", []))
+        ]
+
     def events(self, name: str) -> list[str]:
         """The messages that `kubectl describe` shows for the object of that name."""
         found = self.list("events", fieldSelector=f"involvedObject.name={name}")

@@ -104,6 +104,23 @@ class Sandbox:
 
         wait_until(settled, "the stand-ins are idle", timeout=timeout, show=progress)
 
+    def wait_scheduled(self, timeout: float = 60) -> None:
+        """Wait until every pod is bound or unschedulable, and the kubelet has judged the bound ones."""
+
+        def undecided() -> list[str]:
+            return [name for cluster in self._clusters() for name in cluster.undecided()]
+
+        def finished() -> bool:
+            if undecided():
+                return False
+            before = [cluster.placements() for cluster in self.tenants.values()]
+            self.settle(timeout)
+            return not undecided() and before == [cluster.placements() for cluster in self.tenants.values()]
+
+        wait_until(
+            finished, "every pod is bound or unschedulable", timeout=timeout, interval=0.1, show=undecided
+        )
+
     def serve(
         self,
         *args: str | Path,
