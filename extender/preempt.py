@@ -4,17 +4,26 @@ The room is held from this moment, or another tenant would take it. And while th
 node is offered: the scheduler asks again as soon as its victim is gone, when the twin is still on the host.
 """
 
-from collections.abc import Mapping
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from extender import metrics, reboot_order
 from extender.applicant import Applicant
 from extender.fit import Fit
 from extender.protocol import Victims
+from extender.tenants import Tenant
 from syncer.accounts import Hold, HoldKind
 from syncer.book import Book
+from syncer.budgets import Budget, read_budgets, violators
+from syncer.client import ApiError
 from syncer.facts import HostPod, TenantPod
 
+log = logging.getLogger(__name__)
+
+_BUDGET_SECONDS = 2.0
+# Makes priorities positive, so that one more victim always costs more.
 _PRIORITY_OFFSET = 2**31
 
 
@@ -35,8 +44,34 @@ class Preemptor:
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
 
-    def preempt(self, applicant: Applicant, book: Book, offered: Mapping[str, Victims]) -> Plan | None:
-        """The victims to remove now, if any. `offered` has the candidate nodes, and the caller's victims."""
+    async def budgets_for(
+        self, applicant: Applicant, tenant: Tenant, offered: Mapping[str, Victims]
+    ) -> list[Budget]:
+        """The disruption budgets that bear on victims which the caller has not weighed itself."""
+        book = tenant.book
+        plans = [
+            plan
+            for node, victims in offered.items()
+            if (plan := self._plan(applicant, book, node, victims, ()))
+        ]
+        enlarged = [plan.node for plan in plans if len(plan.victims) > len(offered[plan.node].uids)]
+        namespaces = {
+            book.pods.items[uid].namespace for node in enlarged for uid in self._residents(book, node).staying
+        }
+        try:
+            async with asyncio.timeout(_BUDGET_SECONDS):
+                return await read_budgets(tenant.client, namespaces) if namespaces else []
+        except (ApiError, TimeoutError, ValueError) as error:
+            # As in the scheduler, budgets are a preference: they never stop a preemption.
+            log.warning(
+                "preempting without disruption budgets", extra={"tenant": book.name, "cause": repr(error)}
+            )
+            return []
+
+    def preempt(
+        self, applicant: Applicant, book: Book, offered: Mapping[str, Victims], budgets: Sequence[Budget] = ()
+    ) -> Plan | None:
+        """The victims to remove now, if any. `offered` has the candidate nodes and the caller's victims."""
         earlier = book.holds.get(applicant.pod.uid)
         if not applicant.may_preempt or (earlier and earlier.kind is not HoldKind.NOMINATED):
             return None
@@ -48,7 +83,9 @@ class Preemptor:
                 return Plan(earlier.node, standing, offered[earlier.node].violations)
             return None
         plans = [
-            plan for node, victims in offered.items() if (plan := self._plan(applicant, book, node, victims))
+            plan
+            for node, victims in offered.items()
+            if (plan := self._plan(applicant, book, node, victims, budgets))
         ]
         if not plans:
             book.release(earlier)
@@ -66,7 +103,9 @@ class Preemptor:
             applicant, book, hold.node, leaving + [staying[uid] for uid in hold.victims if uid in staying]
         )
 
-    def _plan(self, applicant: Applicant, book: Book, node: str, offered: Victims) -> Plan | None:
+    def _plan(
+        self, applicant: Applicant, book: Book, node: str, offered: Victims, budgets: Sequence[Budget]
+    ) -> Plan | None:
         staying, leaving = self._residents(book, node)
         pods = book.pods.items
         chosen = [pods[uid] for uid in offered.uids if uid in pods]
@@ -79,11 +118,16 @@ class Preemptor:
         lesser = {uid: room for uid, room in staying.items() if pods[uid].priority < applicant.pod.priority}
         if not self._fits(applicant, book, node, [*freed, *lesser.values()]):
             return None
-        for uid in sorted(lesser, key=lambda uid: (-pods[uid].priority, pods[uid].start_time or "~", uid)):
+        by_importance = sorted(
+            lesser, key=lambda uid: (-pods[uid].priority, pods[uid].start_time or "~", uid)
+        )
+        protected = violators(budgets, [*offered.uids, *by_importance])
+        for uid in sorted(by_importance, key=lambda uid: uid not in protected):
             room = lesser.pop(uid)
             if not self._fits(applicant, book, node, [*freed, *lesser.values()]):
                 lesser[uid] = room
-        return Plan(node, chosen + [pods[uid] for uid in lesser], offered.violations)
+        violations = max(offered.violations, len(violators(budgets, [*offered.uids, *lesser])))
+        return Plan(node, chosen + [pods[uid] for uid in lesser], violations)
 
     def _fits(self, applicant: Applicant, book: Book, node: str, without: list[Hold | HostPod]) -> bool:
         return not (

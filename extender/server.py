@@ -90,7 +90,7 @@ class Router:
         if verb == "prioritize":
             return 200, verbs.prioritize(body, tenant)
         if verb == "preempt":
-            return 200, verbs.preempt(body, tenant)
+            return 200, await verbs.preempt(body, tenant)
         return 200, await verbs.bind(body, tenant)
 
     def _operations(self, request: web.BaseRequest) -> web.Response:

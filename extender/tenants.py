@@ -35,6 +35,8 @@ class Tenant:
         # Pods between filter and bind, by UID: a bind call carries no pod.
         self.tickets: LRUCache[str, Applicant] = LRUCache(_MAX_TICKETS)
         self.caught_up_term = 0
+        # When its scheduler last called filter, on the monotonic clock.
+        self.last_called_at: float | None = None
         self.watching: asyncio.Task[None] | None = None
         self.leading: asyncio.Task[None] | None = None
 

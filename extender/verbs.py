@@ -1,5 +1,7 @@
 """The four verbs, from a request's bytes to a reply's bytes."""
 
+import time
+
 import numpy as np
 
 from extender import metrics, protocol
@@ -58,6 +60,7 @@ class TenantVerbs:
         advice, book = self._advice, tenant.book
         args, names = protocol.decode_nodes_args(body)
         applicant = applicant_from(args.pod, advice.ledger, book)
+        tenant.last_called_at = time.monotonic()
         if applicant.controller:
             book.inherit(applicant.pod, applicant.controller)
         rows = advice.table.rows(names)
@@ -70,10 +73,12 @@ class TenantVerbs:
             self.waker.park(tenant, applicant, rows)
         return protocol.encode_filter(args, names, sifted)
 
-    def preempt(self, body: bytes, tenant: Tenant) -> bytes:
+    async def preempt(self, body: bytes, tenant: Tenant) -> bytes:
         pod, offered = protocol.decode_preempt_args(body)
         applicant = applicant_from(pod, self._advice.ledger, tenant.book)
-        plan = self.preemptor.preempt(applicant, tenant.book, offered)
+        budgets = await self.preemptor.budgets_for(applicant, tenant, offered)
+        trouble = self.tenants.trouble(tenant)
+        plan = None if trouble else self.preemptor.preempt(applicant, tenant.book, offered, budgets)
         if plan is None:
             return protocol.encode_preempt({})
         victims = protocol.Victims(tuple(victim.uid for victim in plan.victims), plan.violations)

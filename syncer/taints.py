@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from syncer.selectors import compares
+
 
 class Taint(Struct, frozen=True, gc=False):
     key: str = ""
@@ -25,11 +27,7 @@ class Toleration(Struct, frozen=True, gc=False):
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
         if self.operator in ("Gt", "Lt"):
-            try:
-                excess = int(taint.value) - int(self.value)
-            except ValueError:
-                return False
-            return excess > 0 if self.operator == "Gt" else excess < 0
+            return compares(taint.value, self.operator, self.value)
         return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
 
 
