@@ -11,7 +11,7 @@ import yaml
 from hostfit.sandbox import objects, tools
 from hostfit.sandbox.client import ApiError, Client, Json, Unreachable
 from hostfit.sandbox.etcd import Etcd
-from hostfit.sandbox.process import Process, free_port
+from hostfit.sandbox.process import Process, free_port, release_port
 from hostfit.sandbox.proxy import Proxy
 
 # Memory is cheaper than the cores that several control planes share.
@@ -31,7 +31,7 @@ class Cluster(Client):
         self._etcd = etcd
         self._prefix = f"/{directory.name}"
         self._serial = itertools.count()
-        self._children: list[Process] = []
+        self._children: dict[int, Process] = {}  # by port
         self._proxies: list[Proxy] = []
         self._built_in: set[str] = set()
 
@@ -206,7 +206,9 @@ class Cluster(Client):
 
     def stop_clients(self) -> None:
         while self._children:
-            self._children.pop().kill()
+            port, process = self._children.popitem()
+            process.kill()
+            release_port(port)
         while self._proxies:
             self._proxies.pop().close()
 
@@ -221,7 +223,7 @@ class Cluster(Client):
         port = free_port()
         command = [str(tools.kubernetes(binary)), *self._serving_flags(port), *flags]
         process = Process(command, self._new_file(binary, "log"), GO_ENV)
-        self._children.append(process)
+        self._children[port] = process
         probe = Client(f"https://127.0.0.1:{port}", self.ca_file, "")
 
         def ready() -> bool:

@@ -17,7 +17,7 @@ from pathlib import Path
 from hostfit.sandbox.waiting import wait_until
 
 _guard_lock = threading.Lock()
-_claims: list[socket.socket] = []
+_claims: dict[int, socket.socket] = {}
 
 
 class SandboxError(Exception):
@@ -48,8 +48,14 @@ def free_port() -> int:
         except OSError:
             claim.close()
         else:
-            _claims.append(claim)
+            _claims[address[1]] = claim
             return address[1]
+
+
+def release_port(port: int) -> None:
+    """A claim is an open file, and a long test run would use them all up."""
+    if claim := _claims.pop(port, None):
+        claim.close()
 
 
 class Process:

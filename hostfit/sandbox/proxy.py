@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from hostfit.sandbox.process import free_port
+from hostfit.sandbox.process import free_port, release_port
 
 
 @dataclass(eq=False)
@@ -62,6 +62,7 @@ class Proxy:
     def close(self) -> None:
         self.refuse()
         self._flowing.set()
+        release_port(self.port)
 
     def _accept(self, listener: socket.socket) -> None:
         listener.settimeout(0.05)

@@ -11,7 +11,7 @@ import urllib3
 
 from hostfit.sandbox.client import ApiError, Json, Unreachable
 from hostfit.sandbox.cluster import Cluster
-from hostfit.sandbox.process import Process, SandboxError, free_port
+from hostfit.sandbox.process import Process, SandboxError, free_port, release_port
 
 COMMAND = (sys.executable, "-m", "hostfit")
 # Settings that shorten the election, and the time after which a lost host makes hostfit unready.
@@ -54,6 +54,11 @@ class Hostfit(Process):
         self.start()
         if wait:
             self.wait_ready()
+
+    def close(self) -> None:
+        self.kill()
+        self._pool.clear()
+        release_port(self.port)
 
     def post(self, verb: str, body: object, tenant: str = "") -> Any:
         path = f"/tenants/{tenant}/{verb}" if tenant else f"/{verb}"

@@ -192,7 +192,7 @@ class Sandbox:
 
     def _stop_clients(self) -> None:
         while self._servers:
-            self._servers.pop().kill()
+            self._servers.pop().close()
         for cluster in self._clusters():
             cluster.api_server.thaw()
             cluster.stop_clients()
