@@ -1,0 +1,1 @@
+"""`connect` and `disconnect`: everything that joins one vcluster to an installed hostfit."""

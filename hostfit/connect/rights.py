@@ -1,0 +1,31 @@
+"""The rights that hostfit needs inside a tenant."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+
+class Right(NamedTuple):
+    group: str
+    resource: str
+    verbs: tuple[str, ...]
+
+    def rule(self) -> dict[str, Any]:
+        return {"apiGroups": [self.group], "resources": [self.resource], "verbs": list(self.verbs)}
+
+
+_ALWAYS = (
+    # The patch is the annotation that wakes a parked pod.
+    Right("", "pods", ("get", "list", "watch", "patch")),
+    Right("", "pods/binding", ("create",)),
+    Right("", "nodes", ("list", "watch")),
+    Right("", "events", ("create",)),
+    Right("policy", "poddisruptionbudgets", ("list",)),
+)
+_EVICT = Right("", "pods/eviction", ("create",))
+FEATURES = {"rebalance": (_EVICT,), "hiddenPreemption": (_EVICT,)}
+
+
+def tenant_rights(features: Collection[str] = ()) -> list[Right]:
+    """`features` are keys of FEATURES."""
+    extra = (right for feature, rights in FEATURES.items() if feature in features for right in rights)
+    return list(dict.fromkeys((*_ALWAYS, *extra)))
