@@ -115,7 +115,13 @@ class Preemptor:
         if self._fits(applicant, book, node, freed):
             return Plan(node, chosen, offered.violations) if chosen or leaving else None
         # As the scheduler does: take every lesser pod, then spare the more important while it still fits.
-        lesser = {uid: room for uid, room in staying.items() if pods[uid].priority < applicant.pod.priority}
+        lesser = {
+            uid: room
+            for uid, room in staying.items()
+            # On the host, other tenants' twins are pods too. They are never added.
+            if pods[uid].priority < applicant.pod.priority
+            and not (book.is_host and isinstance(room, HostPod) and room.twin_of)
+        }
         if not self._fits(applicant, book, node, [*freed, *lesser.values()]):
             return None
         by_importance = sorted(
