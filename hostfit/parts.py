@@ -32,6 +32,8 @@ class Parts:
     # Tasks here run until shutdown, and one that fails ends the process.
     tasks: asyncio.TaskGroup
     cleanup: contextlib.AsyncExitStack
+    # Set once the host has been listed and watched, after which a failure no longer ends the process.
+    started: asyncio.Event = field(default_factory=asyncio.Event)
     # These two are None when there can be no tenants.
     election: Election | None = None
     verbs: TenantVerbs | None = None

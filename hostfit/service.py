@@ -123,6 +123,7 @@ async def _start(parts: Parts, own_url: str) -> None:
     if election is not None:
         await startup.confirm_election(election, parts.client.server)
     parts.state.reflector.quiet, parts.state.reflector.error = False, None
+    parts.started.set()
     counts = {"nodes": len(parts.ledger.nodes.items), "pods": len(parts.ledger.pods.items)}
     log.info("serving", extra={"url": own_url, **counts})
 
