@@ -6,7 +6,7 @@ node is offered: the scheduler asks again as soon as its victim is gone, when th
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from extender import metrics, reboot_order
@@ -69,9 +69,17 @@ class Preemptor:
             return []
 
     def preempt(
-        self, applicant: Applicant, book: Book, offered: Mapping[str, Victims], budgets: Sequence[Budget] = ()
+        self,
+        applicant: Applicant,
+        book: Book,
+        offered: Mapping[str, Victims],
+        budgets: Sequence[Budget] = (),
+        spared: Container[str] = (),
     ) -> Plan | None:
-        """The victims to remove now, if any. `offered` has the candidate nodes and the caller's victims."""
+        """The victims to remove now, if any. `offered` has the candidate nodes and the caller's victims.
+
+        Pods in `spared` are never added to those victims.
+        """
         earlier = book.holds.get(applicant.pod.uid)
         if not applicant.may_preempt or (earlier and earlier.kind is not HoldKind.NOMINATED):
             return None
@@ -85,7 +93,7 @@ class Preemptor:
         plans = [
             plan
             for node, victims in offered.items()
-            if (plan := self._plan(applicant, book, node, victims, budgets))
+            if (plan := self._plan(applicant, book, node, victims, budgets, spared))
         ]
         if not plans:
             book.release(earlier)
@@ -104,7 +112,13 @@ class Preemptor:
         )
 
     def _plan(
-        self, applicant: Applicant, book: Book, node: str, offered: Victims, budgets: Sequence[Budget]
+        self,
+        applicant: Applicant,
+        book: Book,
+        node: str,
+        offered: Victims,
+        budgets: Sequence[Budget],
+        spared: Container[str] = (),
     ) -> Plan | None:
         staying, leaving = self._residents(book, node)
         pods = book.pods.items
@@ -120,6 +134,7 @@ class Preemptor:
             for uid, room in staying.items()
             # On the host, other tenants' twins are pods too. They are never added.
             if pods[uid].priority < applicant.pod.priority
+            and uid not in spared
             and not (book.is_host and isinstance(room, HostPod) and room.twin_of)
         }
         if not self._fits(applicant, book, node, [*freed, *lesser.values()]):

@@ -49,6 +49,8 @@ class Tenants:
         self.election = election
         # Each runs for every tenant while this replica leads, once it has caught up with that tenant.
         self.duties: list[Duty] = []
+        # Each is awaited for every tenant at the start of a term, before any bind.
+        self.preparations: list[Duty] = []
         self._ledger = ledger
         self._host = host
         self._tasks = tasks
@@ -130,6 +132,8 @@ class Tenants:
     async def _lead_for(self, tenant: Tenant) -> None:
         term = self.election.term
         await tenant.watches.synced()
+        for prepare in self.preparations:
+            await prepare(tenant)
         await catch_up(tenant.client, tenant.book)
         tenant.caught_up_term = term
         async with asyncio.TaskGroup() as duties:

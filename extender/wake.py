@@ -116,7 +116,8 @@ class Waker:
             async with asyncio.TaskGroup() as nudges:
                 while True:
                     with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self._due.wait(), self._time_to_next_round())
+                        async with asyncio.timeout(self._time_to_next_round()):
+                            await self._due.wait()
                     self._due.clear()
                     started = time.process_time()
                     await self._round(nudges)

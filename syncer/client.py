@@ -95,6 +95,7 @@ class Client:
         timeout: aiohttp.ClientTimeout,
         body: object = None,
         params: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response, still to be read. Every failure, also while reading, is an ApiError."""
         try:
@@ -102,14 +103,17 @@ class Client:
                 access = await self.credentials.current()
                 if self._session.closed:
                     raise ApiError(0, "the connection is closed")
-                headers = {"Content-Type": _MERGE_PATCH if method == "PATCH" else "application/json"}
+                sent = {
+                    "Content-Type": _MERGE_PATCH if method == "PATCH" else "application/json",
+                    **(headers or {}),
+                }
                 if access.authorization:
-                    headers["Authorization"] = access.authorization
+                    sent["Authorization"] = access.authorization
                 async with self._session.request(
                     method,
                     URL(access.server + path, encoded=True).with_query(params),
                     data=None if body is None else orjson.dumps(body),
-                    headers=headers,
+                    headers=sent,
                     ssl=access.tls,
                     server_hostname=access.server_name,
                     proxy=access.proxy,

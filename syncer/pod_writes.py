@@ -34,15 +34,23 @@ async def touch(client: Client, namespace: str, name: str, uid: str) -> bytes:
 
 
 async def record_event(
-    client: Client, namespace: str, name: str, uid: str, reason: str, message: str, *, warning: bool = False
+    client: Client,
+    namespace: str,
+    name: str,
+    uid: str,
+    reason: str,
+    message: str,
+    *,
+    warning: bool = False,
+    kind: str = "Pod",
 ) -> None:
-    """Put an Event on a pod. A failure is logged and goes no further."""
+    """Put an Event on a core object. A failure is logged and goes no further."""
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     event = {
         "metadata": {"generateName": name[:200].rstrip(".-") + "-"},
         "involvedObject": {
             "apiVersion": "v1",
-            "kind": "Pod",
+            "kind": kind,
             "namespace": namespace,
             "name": name,
             "uid": uid,
