@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -88,7 +89,7 @@ def main(sections: tuple[str, ...], quick: bool, markdown: bool, docs: bool) -> 
             except BenchError as error:
                 progress.print(f"failed: {error}", style="red", markup=False)
             except Exception:  # The other sections' figures took minutes, and are still good.
-                progress.print_exception()
+                traceback.print_exc()
         if docs:
             _write_docs(run, results)
 

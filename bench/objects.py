@@ -45,7 +45,7 @@ def _fields(value: Any) -> Json:
         return {f"f:{key}": _fields(inner) for key, inner in value.items()}
     if isinstance(value, list) and value and isinstance(value[0], dict):
         for key in ("name", "type"):
-            if key in value[0]:
+            if all(key in item for item in value):
                 return {f'k:{{"{key}":"{item[key]}"}}': {".": {}, **_fields(item)} for item in value}
     return {}
 

@@ -60,6 +60,8 @@ def _rows(measure: str, results: dict[str, list[Throughput]], target: float | No
 
 async def steady(run: Run) -> AsyncIterator[Row]:
     for count, targets in TARGETS.items():
+        if run.quick and count > 5_000:
+            continue
         load = Load(run, objects.node_names(count))
         async with _contenders(run, count) as contenders:
             for verb, target in zip(VERBS, targets, strict=True):

@@ -1,7 +1,7 @@
 """A stand-in API server that serves prepared JSON over TLS, where a real one would be the bottleneck.
 
-It pages and watches as the real one does. It ignores selectors, namespaces and credentials.
-A collection that nobody filled is an empty list with a quiet watch.
+It pages and watches as the real one does. It ignores selectors and credentials, and keys objects by name
+alone. A collection that nobody filled is an empty list with a quiet watch.
 """
 
 import asyncio
@@ -21,7 +21,8 @@ from aiohttp import web
 from hostfit.sandbox import Json
 
 _PATH = re.compile(
-    r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+)?/(?P<resource>[^/]+)(?:/(?P<name>[^/]+))?(?:/(?P<part>.+))?"
+    r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/(?P<namespace>[^/]+))?"
+    r"/(?P<resource>[^/]+)(?:/(?P<name>[^/]+))?(?:/(?P<part>.+))?"
 )
 _VERSION = re.compile(rb'"resourceVersion":"\d*"')
 _KINDS = {"pods": b"Pod", "nodes": b"Node"}
@@ -156,7 +157,7 @@ class Replay:
             sent = _merged(orjson.loads(collection.objects[name]), sent)
         elif request.method != "PUT":
             return _reply(_status(405, "MethodNotAllowed"), 405)
-        sent["metadata"] |= {"name": name, "resourceVersion": ""}
+        sent["metadata"] |= {"name": name, "namespace": path["namespace"] or "", "resourceVersion": ""}
         collection.put(name, orjson.dumps(sent))
         return _reply(collection.objects[name], 201 if request.method == "POST" else 200)
 
