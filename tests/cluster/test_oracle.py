@@ -39,6 +39,8 @@ class Generator(random.Random):
         super().__init__(seed)
         # Older schedulers overlook the host ports of sidecars.
         self.sidecar_ports = minor_version >= 34
+        # Older kubelets do not resize, and so never write the status that goes with it.
+        self.resizes = minor_version >= 33
 
     def chance(self, probability):
         return self.random() < probability
@@ -121,7 +123,7 @@ def move_on(host, resident, generate):
     fate = generate.choice(["Pending", "Running", "Running", "Succeeded", "Failed", "deleting", "resizing"])
     if fate == "deleting":
         host.delete("pods", name)
-    elif fate == "resizing":
+    elif fate == "resizing" and generate.resizes:
         before = {"cpu": generate.choice(REQUESTS["cpu"]), "memory": generate.choice(REQUESTS["memory"])}
         first = resident["spec"]["containers"][0]
         actual = first["resources"].get("requests", {}) | before
@@ -130,7 +132,7 @@ def move_on(host, resident, generate):
         conditions = [{"type": "PodResizePending", "status": "True", "reason": reason}]
         status = {"phase": "Running", "containerStatuses": [state], "conditions": conditions}
         host.patch("pods", name, {"status": status}, subresource="status")
-    else:
+    elif fate != "resizing":
         host.patch("pods", name, {"status": {"phase": fate}}, subresource="status")
 
 
@@ -178,6 +180,6 @@ def test_hostfit_passes_exactly_the_nodes_that_the_real_scheduler_passes(sandbox
     ours = {
         each["metadata"]["name"]: set(hostfit.filter(each, names)["NodeNames"] or ()) for each in candidates
     }
-    assert ours == oracle
+    assert {name: ours[name] ^ nodes for name, nodes in oracle.items() if ours[name] != nodes} == {}
     share = sum(map(len, oracle.values())) / (len(oracle) * NODES)
     assert 0.15 < share < 0.85, "the generated cases should have plenty of both verdicts"

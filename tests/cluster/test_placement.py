@@ -155,9 +155,10 @@ def test_a_soft_taint_that_only_the_host_has_counts_unless_it_is_tolerated(sandb
     host.patch("nodes", "tainted", {"spec": {"taints": [taint("ageing", "PreferNoSchedule")]}})
     sandbox.serve().start_scheduler(tenant)
 
-    assert place(sandbox, tenant, share_of("plain", 1)) == "busy"
-    tolerant = share_of("tolerant", 1, tolerations=[{"key": "ageing", "operator": "Exists"}])
-    assert place(sandbox, tenant, tolerant) == "tainted"
+    tolerations = [{"key": "ageing", "operator": "Exists"}]
+    for i in range(4):  # one right answer could be luck
+        assert place(sandbox, tenant, pod(f"plain-{i}")) == "busy"
+        assert place(sandbox, tenant, pod(f"tolerant-{i}", tolerations=tolerations)) == "tainted"
 
 
 def test_the_schedulers_stale_resource_scores_cannot_undo_the_ranking(sandbox, tenant):

@@ -43,8 +43,9 @@ def test_a_deletion_on_either_side_reaches_the_other(sandbox, host, tenant):
 def test_a_terminating_pod_keeps_its_room_until_the_kubelet_lets_go(sandbox, host):
     sandbox.add_nodes([node("n0", cpu="1")])
     sandbox.run_on_host([pod("old", cpu="1", node="n0")])
-    sandbox.kubelet.stop_delay = 1
+    sandbox.kubelet.stop_delay = 2
     host.delete("pods", "old")
+    stays(lambda: host.find("pods", "old"), "it is terminating", seconds=0.2)
     sandbox.run_on_host([pod("early", cpu="1", node="n0")])
     sandbox.run_on_host([pod("late", cpu="1", node="n0")])
     assert host.phases() == {"early": "Failed", "late": "Running"}
@@ -87,9 +88,12 @@ def test_enforced_tolerations_hide_taints_and_reach_only_the_twin(sandbox, host,
 
 def test_copies_are_late_and_at_most_forty_a_second(sandbox, host, tenant):
     sandbox.add_nodes([node("n0")])
+    sandbox.kubelet.stop()
     tenant.vcluster.lag = 0.5
-    start = time.monotonic()
+    tenant.vcluster.stop()
     tenant.create_all(pod(f"p{i}", node="n0") for i in range(41))
+    start = time.monotonic()
+    tenant.vcluster.start()
     wait_until(lambda: len(host.phases()) == 41)
     assert time.monotonic() - start >= 1.5
 
