@@ -1,0 +1,1 @@
+"""What operators see: the gauges, and both ends of `status`, `explain` and `doctor`."""

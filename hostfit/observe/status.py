@@ -1,0 +1,100 @@
+"""The server's answer to `hostfit status`."""
+
+import math
+import time
+from importlib.metadata import version
+
+from msgspec.structs import asdict
+
+from extender.tenants import Tenant
+from hostfit.observe.reports import HoldReport, NodeReport, RebootReport, Replica, Status, TenantReport
+from hostfit.observe.slices import in_slices
+from hostfit.observe.unchecked import UncheckedBinds
+from hostfit.parts import Parts
+from syncer.accounts import Hold, NodeAccount
+from syncer.ledger import Ledger
+
+_VERSION = version("hostfit")
+
+
+async def status(parts: Parts, unchecked: UncheckedBinds) -> Status:
+    nodes = await node_reports(parts.ledger)
+    return Status(**asdict(replica(parts)), nodes=nodes, tenants=tenant_reports(parts, unchecked))
+
+
+def replica(parts: Parts) -> Replica:
+    election = parts.election
+    return Replica(
+        _VERSION,
+        parts.client.server,
+        election.identity if election else "",
+        election.is_leader if election else False,
+        election.leader_address if election else "",
+        parts.host.trouble(),
+    )
+
+
+async def node_reports(ledger: Ledger) -> list[NodeReport]:
+    reports: list[NodeReport] = []
+    async for names in in_slices(sorted(ledger.accounts)):
+        reports += [_node(ledger, account) for name in names if (account := ledger.accounts.get(name))]
+    return reports
+
+
+def tenants_of(parts: Parts) -> list[Tenant]:
+    return [tenant for _, tenant in sorted(parts.verbs.tenants.by_name.items())] if parts.verbs else []
+
+
+def tenant_reports(parts: Parts, unchecked: UncheckedBinds) -> list[TenantReport]:
+    now = time.monotonic()
+    return [
+        TenantReport(
+            tenant.name,
+            tenant.book.namespace,
+            tenant.book.is_host,
+            _trouble(parts, tenant),
+            round(age, 3) if math.isfinite(age := tenant.watches.age) else None,
+            len(tenant.book.pods.items),
+            len(tenant.book.holds),
+            len(parts.verbs.waker.parked(tenant.name)) if parts.verbs else 0,
+            None if tenant.last_called_at is None else round(now - tenant.last_called_at, 3),
+            unchecked.of(tenant.book),
+        )
+        for tenant in tenants_of(parts)
+    ]
+
+
+def _trouble(parts: Parts, tenant: Tenant) -> str:
+    leads = parts.verbs is not None and parts.verbs.tenants.election.is_leader
+    trouble = parts.verbs.tenants.trouble(tenant) if parts.verbs and leads else tenant.watches.trouble()
+    cause = next((each.error for each in tenant.watches.reflectors if each.error), None)
+    return f"{trouble}: {cause}" if trouble and cause else trouble
+
+
+def _node(ledger: Ledger, account: NodeAccount) -> NodeReport:
+    facts, reboot = account.facts, account.reboot
+    return NodeReport(
+        account.name,
+        facts is not None,
+        facts is not None and facts.ready,
+        facts is not None and facts.cordoned,
+        facts.allocatable if facts else {},
+        dict(account.used),
+        dict(account.held),
+        RebootReport(reboot.level.name.lower(), reboot.source, reboot.since, reboot.due, reboot.blocked),
+        [_hold(ledger, hold) for hold in account.holds],
+    )
+
+
+def _hold(ledger: Ledger, hold: Hold) -> HoldReport:
+    book = ledger.books[hold.tenant]
+    pod = book.pods.items.get(hold.key)
+    return HoldReport(
+        hold.tenant,
+        hold.key,
+        f"{pod.namespace}/{pod.name}" if pod else "",
+        hold.kind.value,
+        round(ledger.clock() - hold.since, 3),
+        book.is_overdue(hold),
+        dict(hold.size.requests),
+    )
