@@ -70,6 +70,7 @@ class Waker:
         self._fit = fit
         self._table = fit.table
         self._tenants = tenants
+        self._clock = fit.ledger.clock
         # In order of turn: a tenant goes to the end when it is served.
         self._queues: dict[str, _Queue] = {}
         self._due = asyncio.Event()
@@ -120,7 +121,7 @@ class Waker:
                             await self._due.wait()
                     self._due.clear()
                     started = time.process_time()
-                    await self._round(nudges)
+                    await self.round(nudges)
                     # Merges a burst of changes, and keeps rounds to a small share of the loop's time.
                     await asyncio.sleep(min(0.3, max(0.005, 4 * (time.process_time() - started))))
         finally:
@@ -132,13 +133,14 @@ class Waker:
             self._due.set()
 
     def _time_to_next_round(self) -> float:
-        now = time.monotonic()
+        now = self._clock()
         times = [promise.until for queue in self._queues.values() for promise in queue.promises.values()]
         times += [queue.rests_until for queue in self._queues.values() if queue.rests_until > now]
         return max(0, min(times) - now) if times else _LONGEST_REST
 
-    async def _round(self, nudges: asyncio.TaskGroup) -> None:
-        now, has_new_room, self._has_new_room = time.monotonic(), self._has_new_room, False
+    async def round(self, nudges: asyncio.TaskGroup) -> None:
+        """Start a nudge for each parked pod that the room now free would take."""
+        now, has_new_room, self._has_new_room = self._clock(), self._has_new_room, False
         promised: dict[str, list[Size]] = {}
         turns: deque[tuple[Tenant, _Queue, AsyncIterator[tuple[Parked, str]]]] = deque()
         for name, queue in list(self._queues.items()):
@@ -153,7 +155,7 @@ class Waker:
                 queue.rests_until = now + _PROMISE_SECONDS
             elif has_new_room or now >= queue.rests_until:
                 turns.append((tenant, queue, self._fitting(tenant, queue, promised)))
-        self._slice_ends = now + _SLICE_SECONDS
+        self._slice_ends = time.monotonic() + _SLICE_SECONDS
         while turns:
             tenant, queue, fitting = turn = turns.popleft()
             if len(queue.promises) >= _MAX_PROMISES_PER_TENANT or not (found := await anext(fitting, None)):
@@ -161,7 +163,7 @@ class Waker:
             parked, node = found
             uid, size = parked.applicant.pod.uid, parked.applicant.size
             del queue.parked[uid]
-            queue.promises[uid] = _Promise(node, size, time.monotonic() + _PROMISE_SECONDS)
+            queue.promises[uid] = _Promise(node, size, self._clock() + _PROMISE_SECONDS)
             promised.setdefault(node, []).append(size)
             nudges.create_task(self._nudge(tenant, parked))
             self._queues[tenant.name] = self._queues.pop(tenant.name)

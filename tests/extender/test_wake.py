@@ -1,0 +1,134 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from extender import wake
+from hostfit.sandbox import node
+from syncer.accounts import HoldKind
+from syncer.book import Registration
+from syncer.client import ApiError
+from tests.world import World
+
+
+class Scene(World):
+    """Two full nodes of four slots each, and tenants whose APIs only note the pods that are touched."""
+
+    def __init__(self):
+        super().__init__(node("n0", cpu="4"), node("n1", cpu="4"))
+        for index in range(8):
+            self.host_pod(f"hog{index}", cpu="1", node=f"n{index // 4}")
+        self.nudged, self.failures = [], []
+        client = SimpleNamespace(call=self.call)
+        self.tenants = {
+            name: SimpleNamespace(
+                name=name, book=self.ledger.add_tenant(name, Registration(name)), client=client
+            )
+            for name in "ab"
+        }
+        self.waker = wake.Waker(self.fit, SimpleNamespace(by_name=self.tenants, trouble=lambda tenant: ""))
+
+    async def call(self, method, path, body):
+        if self.failures:
+            raise self.failures.pop()
+        self.nudged.append(body["metadata"]["uid"])
+
+    def park(self, *names, nodes=("n0", "n1"), cpu="1", **options):
+        """A pod's tenant is the first letter of its name."""
+        for name in names:
+            tenant = self.tenants[name[0]]
+            self.tenant_pod(tenant.book, name, cpu=cpu, **options)
+            applicant = self.applicant(name, tenant.book, cpu=cpu, **options)
+            self.waker.park(tenant, applicant, self.fit.table.rows(nodes))
+
+    def end(self, *hogs):
+        for index in hogs:
+            self.ledger.pods.put(f"hog{index}", None)
+
+    def bind(self, name):
+        tenant = self.tenants[name[0]]
+        self.waker.bind_began(tenant, name)
+        tenant.book.hold_for(tenant.book.pods.items[name], "n0", HoldKind.BOUND)
+
+    async def round(self):
+        self.nudged.clear()
+        async with asyncio.TaskGroup() as nudges:
+            await self.waker.round(nudges)
+        return self.nudged
+
+
+@pytest.fixture
+def scene():
+    return Scene()
+
+
+async def test_one_slot_costs_one_nudge_however_many_are_parked(scene):
+    scene.park(*(f"a{index}" for index in range(1000)))
+    assert await scene.round() == []
+    scene.end(0)
+    assert await scene.round() == ["a0"]
+    assert await scene.round() == []
+
+
+async def test_turns_rotate_among_tenants_and_priority_counts_only_within_one(scene):
+    scene.park("a-low")
+    scene.park("a-high", "a-high-too", priority=1000)
+    scene.park("b1", "b2", "b3")
+    order = []
+    for hog in range(4):
+        scene.end(hog)
+        order += await scene.round()
+        scene.bind(order[-1])
+    assert order == ["a-high", "b1", "a-high-too", "b2"]
+
+
+async def test_only_pods_that_would_fit_and_whose_scheduler_would_go_there_are_nudged(scene):
+    scene.park("a-big", cpu="2")
+    scene.park("a-elsewhere", nodes=["n1"])
+    scene.park("a-deleted", "a-fits")
+    scene.tenants["a"].book.pods.put("a-deleted", None)
+    scene.tenants["a"].book.pods.version = 10**6
+    scene.end(0)
+    assert await scene.round() == ["a-fits"]
+
+
+async def test_a_node_that_joins_later_is_a_candidate(scene):
+    scene.park("a1", nodes=["n0", "later"])
+    scene.put_node(node("later"))
+    assert await scene.round() == ["a1"]
+
+
+async def test_nudges_are_bounded_by_the_quota_that_freed(scene):
+    scene.quota("a", {"pods": "0"})
+    scene.end(0, 1, 2, 3)
+    scene.park("a1", "a2", "a3")
+    assert await scene.round() == []
+    scene.quota("a", {"pods": "2"})
+    assert await scene.round() == ["a1", "a2"]
+
+
+async def test_room_passes_on_when_a_nudged_pod_never_comes_back(scene):
+    scene.park("a1", "b1")
+    scene.end(0)
+    assert await scene.round() == ["a1"]
+    scene.now += 0.5
+    assert await scene.round() == ["b1"]
+
+
+async def test_a_scheduler_that_ignores_nudges_gets_few(scene):
+    scene.park(*(f"a{index}" for index in range(100)))
+    scene.end(0)
+    count = 0
+    for _ in range(50):
+        count += len(await scene.round())
+        scene.now += 0.1
+    assert 2 <= count <= 4
+
+
+async def test_a_nudge_that_fails_is_tried_again(scene):
+    scene.failures.append(ApiError(0, "no answer"))
+    scene.park("a1")
+    scene.end(0)
+    assert await scene.round() == []
+    scene.now += 0.5
+    assert await scene.round() == ["a1"]
