@@ -1,7 +1,8 @@
 """A stand-in API server that serves prepared JSON over TLS, where a real one would be the bottleneck.
 
-It pages and watches as the real one does. It ignores selectors and credentials, and keys objects by name
-alone. A collection that nobody filled is an empty list with a quiet watch.
+It pages and watches as the real one does. It ignores credentials, label selectors and a watch's field
+selector, and keys objects by name alone. A collection that nobody filled is an empty list with a
+quiet watch.
 """
 
 import asyncio
@@ -46,6 +47,14 @@ def _merged(current: object, patch: object) -> object:
     return {key: value for key, value in merged.items() if value is not None}
 
 
+def _selected(body: bytes, selector: str) -> bool:
+    stored = orjson.loads(body)
+    return all(
+        (stored.get(part, {}).get(key, "") == value) != bool(negated)
+        for part, key, negated, value in re.findall(r"(\w+)\.(\w+)(!?)=+([^,]*)", selector)
+    )
+
+
 class Collection:
     """The objects of one resource, by name, and the watches that are open on them."""
 
@@ -55,8 +64,7 @@ class Collection:
         self._type = b'{"kind":"%s","apiVersion":"v1",' % kind if kind else b"{"
         self.version = 1
         self._recent: deque[tuple[int, bytes]] = deque(maxlen=10_000)
-        self._listed: list[bytes] = []
-        self._listed_version = 1
+        self._snapshots: dict[str, tuple[int, list[bytes]]] = {}
 
     def record(self, name: str, body: bytes, *, deleted: bool = False) -> bytes:
         """Store a change and return its watch event, without sending it."""
@@ -92,14 +100,16 @@ class Collection:
                 await asyncio.sleep(0.01)
 
     def page(self, request: web.BaseRequest) -> web.Response:
-        start = int(request.query.get("continue") or 0)
+        start, selector = int(request.query.get("continue") or 0), request.query.get("fieldSelector", "")
         if start == 0:
-            self._listed, self._listed_version = list(self.objects.values()), self.version
-        end = start + (int(request.query.get("limit", 0)) or len(self._listed))
-        metadata = {"resourceVersion": str(self._listed_version)}
-        metadata |= {"continue": str(end)} if end < len(self._listed) else {}
-        items = b",".join(self._listed[start:end])
-        return _reply(b'{"metadata":%s,"items":[%s]}' % (orjson.dumps(metadata), items))
+            chosen = [body for body in self.objects.values() if not selector or _selected(body, selector)]
+            self._snapshots[selector] = self.version, chosen
+        version, listed = self._snapshots[selector]
+        end = start + (int(request.query.get("limit", 0)) or len(listed))
+        metadata = {"resourceVersion": str(version)} | ({"continue": str(end)} if end < len(listed) else {})
+        return _reply(
+            b'{"metadata":%s,"items":[%s]}' % (orjson.dumps(metadata), b",".join(listed[start:end]))
+        )
 
     async def watch(self, request: web.BaseRequest) -> web.StreamResponse:
         since = int(request.query.get("resourceVersion") or self.version)
