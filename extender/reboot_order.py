@@ -21,6 +21,11 @@ def keep_best_group(table: Table, applicant: Applicant, rows: Rows, passing: Mas
     offered = levels[passing]
     applicant.offered_level = best = int(offered[offered.argmin()])
     worse: Mask = passing & (levels > best)
+    if best and applicant.blocks_reboot:
+        # Scores can be outvoted, and each further node that such a pod takes is held up for hours.
+        blocked = table.reboot_blocked.take(rows) & (levels == best)
+        if np.count_nonzero(blocked & passing):
+            worse = passing & ~blocked
     return worse
 
 
