@@ -1,0 +1,16 @@
+"""When credentials are renewed."""
+
+from datetime import UTC, datetime, timedelta
+
+# Annotations of a tenant's registration.
+TOKEN_EXPIRES = "hostfit.io/token-expires"
+CERTIFICATE_EXPIRES = "hostfit.io/certificate-expires"
+
+
+def is_fresh(start: datetime, end: datetime) -> bool:
+    """Whether more than a third of the time is left."""
+    return end - datetime.now(UTC) > max((end - start) / 3, timedelta())
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,101 @@
+"""The names and certificates by which hostfit tells tenants apart."""
+
+import random
+import re
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import trustme
+from cryptography import x509
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from hostfit.connect.account import token_lifetime
+from hostfit.connect.authority import Authority, expiry
+from hostfit.connect.lifetimes import is_fresh
+from hostfit.connect.names import VCluster
+from hostfit.options import tenant_name
+
+YEAR = timedelta(365)
+
+
+def files_of(authority):
+    return {"tls.crt": authority.cert_pem.bytes(), "tls.key": authority.private_key_pem.bytes()}
+
+
+def files_of_leaf():
+    leaf = trustme.CA().issue_cert("leaf.test")
+    return {"tls.crt": leaf.cert_chain_pems[0].bytes(), "tls.key": leaf.private_key_pem.bytes()}
+
+
+def test_every_vcluster_gets_a_tenant_name_of_its_own_that_fits_a_label():
+    rng = random.Random(1)
+
+    def label():
+        return "a" * rng.randrange(60) + rng.choice(["b", "a-b", "b-0"])
+
+    vclusters = {VCluster(label(), label()) for _ in range(3000)}
+    tenants = {each.tenant for each in vclusters}
+    assert len(tenants) == len(vclusters)
+    assert all(len(each) <= 63 and tenant_name(each) for each in tenants)
+    assert VCluster("dev", "team-a").tenant == "dev.team-a"
+
+
+def test_no_vcluster_can_be_named_after_anothers_shortened_name():
+    assert not re.fullmatch(r"[a-z0-9.-]+", VCluster("a" * 40, "b" * 40).tenant)
+
+
+@pytest.mark.parametrize("key_type", trustme.KeyType)
+def test_a_certificate_names_its_tenant_and_cannot_serve_or_sign(key_type):
+    files = Authority(files_of(trustme.CA(key_type=key_type))).issue("dev.a", YEAR)
+    certificate = x509.load_pem_x509_certificate(files["tls.crt"])
+    certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(files["ca.crt"]))
+    extensions = {type(each.value): each.value for each in certificate.extensions}
+    assert certificate.subject.rfc4514_string() == "CN=dev.a"
+    assert list(extensions[x509.ExtendedKeyUsage]) == [ExtendedKeyUsageOID.CLIENT_AUTH]
+    assert not extensions[x509.BasicConstraints].ca
+
+
+def test_a_certificate_ends_no_later_than_its_authority():
+    own = files_of(trustme.CA())
+    assert expiry(Authority(own).issue("dev.a", 5000 * YEAR)) == expiry(own)
+
+
+def test_only_a_sound_certificate_of_that_tenant_and_authority_is_kept():
+    authority, other = Authority(files_of(trustme.CA())), Authority(files_of(trustme.CA()))
+    files = authority.issue("dev.a", YEAR)
+    assert authority.keep(files, "dev.a") == files
+    assert authority.keep(files | {"ca.crt": b"damaged"}, "dev.a") == files
+    for unfit in (
+        {},
+        files | {"tls.crt": b"damaged"},
+        files | {"tls.key": authority.issue("dev.a", YEAR)["tls.key"]},
+        authority.issue("dev.b", YEAR),
+        authority.issue("dev.a", timedelta(seconds=1)),
+        other.issue("dev.a", YEAR),
+    ):
+        assert authority.keep(unfit, "dev.a") is None
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (dict, "needs a PEM certificate"),
+        (lambda: files_of(trustme.CA()) | {"tls.key": files_of_leaf()["tls.key"]}, "not that of its cert"),
+        (files_of_leaf, "not an authority's"),
+        (lambda: files_of(trustme.CA().create_child_ca()), "not self-signed"),
+    ],
+)
+def test_an_unfit_authority_is_refused_with_the_cause(make, cause):
+    with pytest.raises(ValueError, match=cause):
+        Authority(make())
+
+
+@pytest.mark.parametrize(("days_left", "fresh"), [(90, True), (31, True), (29, False), (-1, False)])
+def test_credentials_are_due_in_their_last_third(days_left, fresh):
+    end = datetime.now(UTC) + timedelta(days_left)
+    assert is_fresh(end - timedelta(90), end) is fresh
+
+
+@pytest.mark.parametrize("token", ["", "opaque", "a.b.c", "a.W10.c", "a.e30.c", "a.é.c"])
+def test_a_token_without_readable_claims_has_no_lifetime(token):
+    assert token_lifetime(token) is None
