@@ -89,6 +89,14 @@ def test_memory_is_compared_to_the_byte(asked, fits):
     assert world.filter(pod("p", memory=str(asked)))["NodeNames"] == ["n0"] * fits
 
 
+def test_a_host_port_is_free_again_once_its_pod_has_gone():
+    world = World(node("n0"))
+    world.host_pod("listener", node="n0", host_port=80)
+    assert world.filter(pod("p", host_port=80))["NodeNames"] == []
+    world.ledger.pods.put("listener", None)
+    assert world.filter(pod("p", host_port=80))["NodeNames"] == ["n0"]
+
+
 def test_a_zero_request_fits_an_overcommitted_node():
     world = World(node("n0", cpu="1"))
     world.host_pod("hog", cpu="2", node="n0")

@@ -96,6 +96,7 @@ class Simulation:
         self.rng = random.Random(seed)
         self.host = Api(host_pod_facts)
         self.apis = {name: TenantApi(self.rng) for name in "ab"}
+        self.host_pace = self.rng.choice([0.02, 0.5, 0.9])
         self.binds, self.serial = [], 0
         self.restart()
 
@@ -139,7 +140,11 @@ class Simulation:
                 self.host.write(twin, None)
             api.write(uid, None)
         elif action in ("deliver", "relist"):
-            source, mirror = rng.choice([(api, tenant.book.pods), (self.host, self.world.ledger.pods)])
+            source, mirror = (
+                (self.host, self.world.ledger.pods)
+                if rng.random() < self.host_pace
+                else (api, tenant.book.pods)
+            )
             getattr(source, action)(mirror)
         elif action == "expire":
             tenant.book.expire()
