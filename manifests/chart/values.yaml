@@ -49,7 +49,7 @@ resources:
     cpu: 250m
     memory: 384Mi
   limits:
-    memory: 1Gi
+    memory: 2Gi
 
 podDisruptionBudget:
   enabled: true

@@ -1,5 +1,7 @@
 {{- define "hostfit.name" -}}
 {{- $release := contains "hostfit" .Release.Name | ternary .Release.Name (print .Release.Name "-hostfit") -}}
+{{- /* A Service's name starts with a letter. */ -}}
+{{- $release = regexMatch "^[a-z]" $release | ternary $release (print "hostfit-" .Release.Name) -}}
 {{- .Values.fullnameOverride | default $release | replace "." "-" | trunc 48 | trimAll "-" -}}
 {{- end }}
 

@@ -114,11 +114,6 @@ spec:
             httpGet: {path: /readyz, port: ops}
             periodSeconds: 2
             timeoutSeconds: 2
-          lifecycle:
-            # Go on answering until the Service has stopped sending new connections here.
-            preStop:
-              exec:
-                command: [sleep, "5"]
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:

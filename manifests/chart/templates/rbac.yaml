@@ -18,7 +18,7 @@ rules:
   # To know an operator who runs `hostfit status`.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   {{- if not (has (dig "reboot" "taint" "mode" "off" .Values.settings | toString | lower) (list "off" "false")) }}
-  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

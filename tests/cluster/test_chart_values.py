@@ -1,0 +1,154 @@
+"""What the chart's values turn on, as the real Helm renders it."""
+
+import json
+import re
+import tomllib
+
+import pytest
+import yaml
+
+from hostfit.connect.rights import tenant_rights
+from tests.chart import CHART, ROOT, HelmError, helm, render
+
+HOST_TENANT = {"hostTenant": {"enabled": True, "nodeNames": ["n0", "n1"]}}
+POLICY = {"rebalancePolicy": {"kind": "DeschedulerPolicy"}}
+HIDDEN = {"settings": {"rebalance": {"hiddenPreemption": True}}}
+OPTIONS = {name: {"enabled": True} for name in ("networkPolicy", "serviceMonitor", "alerts", "dashboard")}
+EVERYTHING = HOST_TENANT | POLICY | HIDDEN | OPTIONS | {"tls": {"certManager": True}}
+
+
+def of_kind(items, kind):
+    return {each["metadata"]["name"]: each for each in items if each["kind"] == kind}
+
+
+def spelled_out(rules):
+    return {
+        (group, resource, verb)
+        for rule in rules
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def cluster_rights(values=None):
+    return spelled_out(
+        rule for role in of_kind(render(values), "ClusterRole").values() for rule in role["rules"]
+    )
+
+
+def pod_template(values):
+    return of_kind(render(values), "Deployment")["hostfit"]["spec"]["template"]
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING])
+def test_the_chart_passes_lint_and_every_object_has_the_standard_labels(values):
+    helm("lint", "--strict", CHART, values=values)
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    for item in render(values):
+        labels = item["metadata"]["labels"]
+        for name in ("name", "instance", "component", "part-of", "managed-by"):
+            assert labels[f"app.kubernetes.io/{name}"]
+        assert labels["app.kubernetes.io/version"] == version
+
+
+def test_by_default_the_cluster_role_only_watches_and_reviews_tokens():
+    rights = cluster_rights()
+    assert {resource for _, resource, verb in rights if verb not in ("list", "watch")} == {"tokenreviews"}
+    assert not {word for right in rights for word in right} & {"*", "secrets"}
+
+
+@pytest.mark.parametrize(
+    ("mode", "verbs"), [("off", []), ("Off", []), (False, []), ("always", ["get", "patch"])]
+)
+def test_node_writes_come_only_with_the_taint(mode, verbs):
+    added = cluster_rights({"settings": {"reboot": {"taint": {"mode": mode}}}}) - cluster_rights()
+    assert added == {("", "nodes", verb) for verb in verbs}
+
+
+def test_a_policy_gives_no_eviction_on_a_host_that_is_no_tenant():
+    assert ("", "pods/eviction", "create") not in cluster_rights(POLICY | HIDDEN)
+
+
+@pytest.mark.parametrize(
+    ("values", "features"), [({}, ""), (POLICY, "rebalance"), (HIDDEN, "hiddenPreemption")]
+)
+def test_the_host_as_a_tenant_grants_exactly_what_connect_would(values, features):
+    items = render(HOST_TENANT | values)
+    notes = of_kind(items, "Service")["hostfit"]["metadata"]["annotations"]
+    assert notes["hostfit.io/tenant-features"] == features
+    granted = of_kind(items, "ClusterRole")["hostfit:hostfit:tenant"]["rules"]
+    assert spelled_out(granted) == spelled_out(right.rule() for right in tenant_rights({features}))
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"replica": 3}, "replica"),
+        ({"tls": {"certManager": "yes"}}, "certManager"),
+        ({"settings": {"rebot": {}}}, "rebot"),
+        ({"hostTenant": {"enabled": True}}, "would wait on hostfit"),
+        ({"hostTenant": {"enabled": True, "schedulerName": "default-scheduler"}}, "schedulerName"),
+        ({"tls": {"authoritySecret": "absent"}}, "cannot read the Secret absent"),
+    ],
+)
+def test_bad_values_are_refused_by_name(values, cause):
+    with pytest.raises(HelmError, match=cause):
+        render(values)
+
+
+def test_changed_settings_restart_the_pods_and_nothing_else_does():
+    assert pod_template({}) == pod_template({}) != pod_template({"settings": {"staleAfter": 20}})
+
+
+def test_a_policy_given_as_text_and_other_free_text_stay_as_they_are():
+    text = "# mine\r\nkind: DeschedulerPolicy\r\nnote: '{{ .Release.Name }}'\r\n"
+    assert (
+        of_kind(render({"rebalancePolicy": text}), "ConfigMap")["hostfit-config"]["data"]["policy.yaml"]
+        == text
+    )
+    (container,) = pod_template({"servedNodes": "a in (b, c),!d", "extraArgs": ["x: #y"]})["spec"][
+        "containers"
+    ]
+    assert container["args"][-2:] == ["--node-selector=a in (b, c),!d", "x: #y"]
+
+
+def test_an_ipv6_cluster_gets_addresses_in_brackets():
+    (container,) = pod_template({"ipFamily": "IPv6"})["spec"]["containers"]
+    assert {"--listen=[::]:8443", "--advertise=https://[$(POD_IP)]:8443"} <= set(container["args"])
+
+
+@pytest.mark.parametrize("release", ["1", "a.b", "x" * 53])
+def test_any_release_name_gives_names_that_a_service_may_have(release):
+    (name,) = of_kind(render(release=release, namespace="123"), "Service")
+    assert re.fullmatch(r"[a-z][-a-z0-9]{0,61}[a-z0-9]", name)
+
+
+def test_with_cert_manager_no_key_is_rendered_and_each_secret_has_its_certificate():
+    items = render(EVERYTHING)
+    made = {each["spec"]["secretName"]: each["spec"] for each in of_kind(items, "Certificate").values()}
+    issuers = {name: each["spec"] for name, each in of_kind(items, "Issuer").items()}
+    assert not of_kind(items, "Secret")
+    assert made["hostfit-ca"]["isCA"]
+    assert made["hostfit-tls"]["commonName"] == "hostfit:replica"
+    assert "hostfit.hostfit.svc" in made["hostfit-tls"]["dnsNames"]
+    assert {"server auth", "client auth"} <= set(made["hostfit-tls"]["usages"])
+    for secret in ("hostfit-tls", "hostfit-host-scheduler"):
+        assert issuers[made[secret]["issuerRef"]["name"]] == {"ca": {"secretName": "hostfit-ca"}}
+
+
+def test_the_alerts_and_the_dashboard_are_installed_as_they_are_written():
+    items, files = render(OPTIONS), CHART / "files"
+    assert of_kind(items, "PrometheusRule")["hostfit"]["spec"] == yaml.safe_load(
+        (files / "alerts.yaml").read_text()
+    )
+    dashboard = of_kind(items, "ConfigMap")["hostfit-dashboard"]
+    assert json.loads(dashboard["data"]["hostfit.json"]) == json.loads((files / "dashboard.json").read_text())
+    assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
+
+    monitor, service = (
+        of_kind(items, "ServiceMonitor")["hostfit"]["spec"],
+        of_kind(items, "Service")["hostfit"],
+    )
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
