@@ -122,8 +122,8 @@ class Collection:
         self.watches.add(events)
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
         try:
-            await response.prepare(request)
             with suppress(TimeoutError, ConnectionError):
+                await response.prepare(request)
                 async with asyncio.timeout(int(request.query.get("timeoutSeconds", 1800))):
                     while event := await events.get():
                         await response.write(event)
