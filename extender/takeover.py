@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 _CONCURRENCY = 16
 _ATTEMPTS = 3
 _RETRY_SECONDS = 0.5
-# The pod is gone, or another has its name.
-_GONE = (404, 409, 422)
+# These say nothing about the pod, so they are waited out. A webhook that fails gives 500.
+_PASSING = (0, 401, 408, 429, 502, 503, 504)
 
 
 async def catch_up(client: Client, book: Book) -> None:
@@ -44,6 +44,11 @@ async def _list(client: Client, book: Book, selector: str) -> list[Identity]:
             await asyncio.sleep(_RETRY_SECONDS + min(error.retry_after, 60))
 
 
+def _is_gone(error: ApiError) -> bool:
+    """Whether the pod is gone, or another has its name. An admission policy's denial is a 422 too."""
+    return error.status == 404 or (error.status in (409, 422) and "uid" in str(error).lower())
+
+
 async def _fence(client: Client, book: Book, pods: list[Identity]) -> None:
     while pods:
         pod, rejections = pods.pop(), 0
@@ -52,10 +57,10 @@ async def _fence(client: Client, book: Book, pods: list[Identity]) -> None:
                 await touch(client, pod.namespace, pod.name, pod.uid)
                 break
             except ApiError as error:
-                if error.status in _GONE:
+                if _is_gone(error):
                     break
                 # A webhook that rejects one pod's patch must not stop the tenant's other pods for good.
-                rejections += error.status not in (0, 401, 429)
+                rejections += error.status not in _PASSING
                 if rejections == _ATTEMPTS:
                     log.warning(
                         "cannot touch a pending pod", extra={"tenant": book.name, "cause": str(error)}

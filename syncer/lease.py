@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 GROUP = "coordination.k8s.io/v1"
 ADDRESS = "hostfit.io/address"
+_RESIGN_ATTEMPTS = 3
+_RESIGN_SECONDS = 2.0
 
 
 class LeaseTimes(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -64,6 +66,7 @@ class Election:
         self._times = times
         self._valid_until = float("-inf")
         self._written: dict[str, Any] = {}
+        self._has_tried = False
         self._seen_at = time.monotonic()
         self._deleted_under: _Spec | None = None
         self._changed = asyncio.Event()
@@ -82,6 +85,11 @@ class Election:
     @property
     def is_leader(self) -> bool:
         return time.monotonic() < self._valid_until
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether it knows of no leader and has failed to become one, as when it is cut off from the host."""
+        return self.error is not None and not (self.is_leader or self.leader_address)
 
     @property
     def leader_address(self) -> str:
@@ -113,12 +121,17 @@ class Election:
         """Free the lease, so that a standby takes over at once. Call it after `run` has been cancelled."""
         self._valid_until = float("-inf")
         path = path_to("leases", self._namespace, self._name, group=GROUP)
-        if self.term:
-            with contextlib.suppress(ApiError):
-                lease = await self._client.send("GET", path, timeout=self._times.retry)
+        # A write that was cancelled on its way may still land, before the read or after it.
+        for _ in range(_RESIGN_ATTEMPTS if self._has_tried else 0):
+            try:
+                lease = await self._client.send("GET", path, timeout=_RESIGN_SECONDS)
                 if lease["spec"].get("holderIdentity") == self.identity:
                     lease["spec"]["holderIdentity"] = ""
-                    await self._client.send("PUT", path, lease, timeout=self._times.retry)
+                    await self._client.send("PUT", path, lease, timeout=_RESIGN_SECONDS)
+                return
+            except ApiError as error:
+                if error.status != 409:
+                    return
 
     @property
     def _lease(self) -> _Lease | None:
@@ -127,7 +140,18 @@ class Election:
     def _lease_changed(self, key: str, old: _Lease | None, new: _Lease | None) -> None:
         self._seen_at = time.monotonic()
         self._deleted_under = old.spec if old and new is None else None
+        if new and new.spec.holder_identity != self.identity and self._is_news(new):
+            # Someone has edited or replaced the Lease, and another replica may act on that at once.
+            self._valid_until = float("-inf")
+        if new and new.spec.holder_identity not in ("", self.identity):
+            self.error = None
         self._changed.set()
+
+    def _is_news(self, lease: _Lease) -> bool:
+        """Whether it is later than this replica's last write."""
+        return bool(self._written) and lease.metadata.version > int(
+            self._written["metadata"]["resourceVersion"]
+        )
 
     def _time_left(self, lease: _Lease | None) -> float:
         # Deleting the Lease does not end its holder's term.
@@ -154,7 +178,8 @@ class Election:
                     return
                 wait = self._times.retry
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), wait)
+                async with asyncio.timeout(wait):
+                    await self._changed.wait()
 
     async def _keep(self, eligible: Callable[[], bool]) -> None:
         while True:
@@ -165,7 +190,7 @@ class Election:
             if not eligible():
                 continue
             version, lease = self._written["metadata"]["resourceVersion"], self._lease
-            if lease is not None and lease.metadata.version > int(version):
+            if lease is not None and self._is_news(lease):
                 if lease.spec.holder_identity != self.identity:
                     return
                 # A renewal whose answer was lost, or an edit that left the holder alone.
@@ -176,10 +201,15 @@ class Election:
                 return
 
     async def _write(self, spec: dict[str, Any], version: str) -> bool:
-        metadata = {"name": self._name, "resourceVersion": version, "annotations": {ADDRESS: self.address}}
+        metadata = {
+            "name": self._name,
+            "resourceVersion": version,
+            "labels": {"app.kubernetes.io/name": "hostfit"},
+            "annotations": {ADDRESS: self.address},
+        }
         body = {"metadata": metadata, "spec": spec | {"renewTime": _now()}}
         path = path_to("leases", self._namespace, self._name if version else "", group=GROUP)
-        before = time.monotonic()
+        before, self._has_tried = time.monotonic(), True
         try:
             timeout = self._times.renew_deadline / 2
             self._written = await self._client.send("PUT" if version else "POST", path, body, timeout)
