@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from hostfit.connect.lifetimes import CERTIFICATE_EXPIRES, TOKEN_EXPIRES
 from hostfit.observe.reports import Check, Outcome
 from hostfit.options import ServeOptions
 from hostfit.tenant_secret import LABEL
@@ -17,7 +18,7 @@ from syncer.reflector import Reflector
 _DAY = 86400
 # cert-manager renews 30 days ahead by itself. A tenant's wait for someone to run `connect`.
 OWN_NOTICE, TENANT_NOTICE = 14 * _DAY, 30 * _DAY
-_NOTED = {"client": "hostfit.io/certificate-expires", "token": "hostfit.io/token-expires"}
+_NOTED = {"client": CERTIFICATE_EXPIRES, "token": TOKEN_EXPIRES}
 
 
 class _Secret(Wire):

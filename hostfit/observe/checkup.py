@@ -8,14 +8,14 @@ from hostfit.connect.rights import tenant_rights
 from hostfit.observe import certificates
 from hostfit.observe.certificates import Registered
 from hostfit.observe.guard import is_loopback
-from hostfit.observe.reports import Check, Checkup, NodeReport, TenantReport
+from hostfit.observe.reports import Check, Checkup, TenantReport
 from hostfit.observe.rights import Rule, missing_rights
-from hostfit.observe.slices import in_slices
 from hostfit.observe.status import node_reports, replica, tenant_reports, tenants_of
 from hostfit.observe.unchecked import UncheckedBinds
 from hostfit.observe.words import duration, some_of
 from hostfit.parts import Parts
 from syncer.client import ApiError, Client
+from syncer.ledger import Ledger
 from syncer.mirror import Mirror
 
 _TENANTS_AT_ONCE = 16
@@ -28,16 +28,15 @@ async def checkup(parts: Parts, unchecked: UncheckedBinds, secrets: Mirror[Regis
     for report in reports:
         checks += _tenant(report, is_standby, parts.ledger.has_rules)
     checks += await _rights(parts, tenants)
-    checks += await ledger_checks(await node_reports(parts.ledger))
+    checks += await ledger_checks(parts.ledger)
     return Checkup([*checks, *_limits(reports)])
 
 
 def _replica(parts: Parts) -> Iterator[Check]:
-    if trouble := parts.host.trouble():
-        cause = next((f": {each.error}" for each in parts.host.reflectors if each.error), "")
-        yield Check("reachability", "host", "failed", trouble + cause)
+    if trouble := replica(parts).trouble:
+        yield Check("reachability", "host", "failed", trouble)
     else:
-        counts = f"{len(parts.ledger.nodes.items)} nodes and {len(parts.ledger.pods.items)} pods"
+        counts = f"{len(parts.ledger.nodes.items)} node(s) and {len(parts.ledger.pods.items)} pod(s)"
         yield Check("reachability", "host", "ok", f"hostfit is watching {counts}")
     if (election := parts.election) is None:
         return
@@ -83,7 +82,7 @@ def _tenant(tenant: TenantReport, is_standby: bool, host_has_rules: bool) -> Ite
     if tenant.trouble:
         yield Check("reachability", subject, "failed", tenant.trouble)
     else:
-        yield Check("reachability", subject, "ok", f"hostfit is watching {tenant.pods} pods")
+        yield Check("reachability", subject, "ok", f"hostfit is watching {tenant.pods} pod(s)")
 
     bypassed = f"{tenant.unchecked_binds} pod(s) were bound without hostfit"
     if is_standby:
@@ -120,9 +119,13 @@ async def _rights(parts: Parts, tenants: list[Tenant]) -> list[Check]:
         return Check("rights", subject, "ok", "hostfit has the rights that it needs")
 
     cluster, own = _host_rules(parts)
-    in_tenant = [
-        right.rule() for right in tenant_rights(["rebalance"] if parts.options.rebalance_policy else [])
-    ]
+    features = {
+        "rebalance": parts.options.rebalance_policy is not None,
+        "hiddenPreemption": parts.settings.rebalance.hidden_preemption,
+    }
+    in_tenant = [right.rule() for right in tenant_rights([name for name, on in features.items() if on])]
+    # Those that do not answer are reported already, and waiting for each would take long.
+    tenants = [t for t in tenants if not any(r.error and not r.error.status for r in t.watches.reflectors)]
     return list(
         await asyncio.gather(
             check("host", parts.client, cluster),
@@ -145,7 +148,7 @@ def _host_rules(parts: Parts) -> tuple[list[Rule], list[Rule]]:
     if parts.settings.reboot.kured.enabled:
         cluster.append(rule("list watch", "daemonsets", "apps"))
     if parts.settings.reboot.taint.chosen != "off":
-        cluster.append(rule("patch", "nodes"))
+        cluster.append(rule("get patch", "nodes"))
     if parts.election is not None:
         cluster.append(rule("list watch", "limitranges resourcequotas"))
         own += [rule("get list watch update", "leases", leases, name), rule("create", "leases", leases)]
@@ -154,18 +157,17 @@ def _host_rules(parts: Parts) -> tuple[list[Rule], list[Rule]]:
     return cluster, own
 
 
-async def ledger_checks(nodes: list[NodeReport]) -> list[Check]:
+async def ledger_checks(ledger: Ledger) -> list[Check]:
     over, late = [], []
-    async for some in in_slices(nodes, 250):
-        for node in some:
-            late += [f"{hold.tenant}:{hold.pod or hold.uid}" for hold in node.holds if hold.overdue]
-            # A preemptor's hold overlaps its victims by design.
-            certain = [hold.requests for hold in node.holds if hold.kind != "nominated"]
-            if any(
-                node.used.get(resource, 0) + sum(each.get(resource, 0) for each in certain) > offered
-                for resource, offered in node.allocatable.items()
-            ):
-                over.append(node.name)
+    async for node in node_reports(ledger):
+        late += [f"{hold.tenant}:{hold.pod or hold.uid}" for hold in node.holds if hold.overdue]
+        # A preemptor's hold overlaps its victims by design.
+        certain = [hold.requests for hold in node.holds if hold.kind != "nominated"]
+        if any(
+            node.used.get(resource, 0) + sum(each.get(resource, 0) for each in certain) > offered
+            for resource, offered in node.allocatable.items()
+        ):
+            over.append(node.name)
     checks = []
     if over:
         message = f"more is used and held than {some_of(over)} can offer; look for pods that go round hostfit"

@@ -24,7 +24,7 @@ from syncer.taints import SOFT, untolerated
 
 RULED_OUT = "node(s) were ruled out by the pod's own scheduler"
 # Every reason that hostfit gives a scheduler has one of these.
-_OUR_WORDS = (" on host", " the host", "hostfit")
+_OUR_WORDS = (" on host", " the host")
 
 
 async def explain(parts: Parts, query: Mapping[str, str]) -> Explanation:

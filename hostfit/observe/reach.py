@@ -23,6 +23,7 @@ from syncer.lease import ADDRESS, GROUP
 LOCAL_URL = "http://127.0.0.1:8888"
 USUAL_NAMESPACE = "hostfit"
 _OPS_PORT = "ops"
+_OURS = {"labelSelector": "app.kubernetes.io/name=hostfit"}
 _TIMEOUT = aiohttp.ClientTimeout(total=45, sock_connect=5)
 # The least that Kubernetes grants.
 _TOKEN_SECONDS = 600
@@ -98,11 +99,22 @@ class Operator:
                     break
         if denied:
             raise Problem(denied)
+        if (name := await self._release_in(places[-1])) and name != self._name:
+            self._name = name
+            return await self._find()
         absent = f"no Lease or Service {self._name} is in the namespace {' or '.join(places)}"
         if given:
             raise Problem(f"{absent}; check the namespace and --name, or give --url")
         # A local `serve` without tenants holds no Lease.
         return _Route(LOCAL_URL, LOCAL_URL, hint=f"; {absent} either, so name hostfit's own, or give --url")
+
+    async def _release_in(self, namespace: str) -> str:
+        """The name of the one release there, which Helm may have called anything."""
+        try:
+            services = (await self.host().get(path_to("services", namespace), _OURS))["items"]
+        except ApiError:
+            return ""
+        return str(services[0]["metadata"]["name"]) if len(services) == 1 else ""
 
     async def _find_in(self, namespace: str) -> _Route | None:
         lease = await self._read(path_to("leases", namespace, self._name, group=GROUP))
@@ -111,7 +123,7 @@ class Operator:
             leader = urlsplit(address).hostname or ""
             if is_loopback(leader):
                 hint = "; its Lease names that address, so it has stopped or runs on another machine"
-                return _Route(address, address, namespace, hint)
+                return _Route(address, address, namespace, "" if address.startswith("https:") else hint)
             if route := await self._to_pod(namespace, holder.rpartition("_")[0], leader):
                 return route
             raise Problem(
@@ -124,7 +136,7 @@ class Operator:
         return None
 
     async def _to_pod(self, namespace: str, hostname: str, address: str) -> _Route | None:
-        query = {"labelSelector": "app.kubernetes.io/name=hostfit", "fieldSelector": "status.phase=Running"}
+        query = _OURS | {"fieldSelector": "status.phase=Running"}
         for pod in (await self.host().get(path_to("pods", namespace), query))["items"]:
             name = pod["metadata"]["name"]
             ports = [port for each in pod["spec"]["containers"] for port in each.get("ports", ())]
@@ -174,7 +186,7 @@ class Operator:
         except TimeoutError:
             raise ApiError(0, "no answer in time") from None
         except aiohttp.ClientSSLError:
-            raise ApiError(0, "that is the tenants' port; give its --ops-listen address as --url") from None
+            raise ApiError(0, "TLS failed; give hostfit's plain --ops-listen address as --url") from None
         except aiohttp.ClientError as failure:
             raise ApiError(0, f"no connection ({getattr(failure, 'strerror', None) or failure})") from None
         if reply.status != 200:

@@ -128,7 +128,7 @@ def bar(used: int, held: int, offered: int) -> str:
 
 def _caveats(replica: Replica) -> Iterator[str]:
     if replica.trouble:
-        yield click.style(plain(f"These figures are out of date: {replica.trouble}."), "red")
+        yield click.style(plain(f"These figures may be out of date: {replica.trouble}."), "red")
     if replica.is_standby:
         leader = f"the leader is at {replica.leader_address}" if replica.leader_address else "none leads now"
         text = f"A standby answered, which does not know of parked pods or binds under way; {leader}."

@@ -2,8 +2,11 @@
 
 import math
 import time
+from collections.abc import AsyncIterator
 from importlib.metadata import version
+from typing import Any
 
+from msgspec import Raw, json
 from msgspec.structs import asdict
 
 from extender.tenants import Tenant
@@ -13,12 +16,14 @@ from hostfit.observe.unchecked import UncheckedBinds
 from hostfit.parts import Parts
 from syncer.accounts import Hold, NodeAccount
 from syncer.ledger import Ledger
+from syncer.watches import Watches
 
 _VERSION = version("hostfit")
 
 
 async def status(parts: Parts, unchecked: UncheckedBinds) -> Status:
-    nodes = await node_reports(parts.ledger)
+    # Encoded as they come: doing so at the end, and freeing them all, would stall the loop on a large host.
+    nodes: list[Any] = [Raw(json.encode(node)) async for node in node_reports(parts.ledger)]
     return Status(**asdict(replica(parts)), nodes=nodes, tenants=tenant_reports(parts, unchecked))
 
 
@@ -30,15 +35,15 @@ def replica(parts: Parts) -> Replica:
         election.identity if election else "",
         election.is_leader if election else False,
         election.leader_address if election else "",
-        parts.host.trouble(),
+        trouble_with(parts.host, parts.host.trouble()),
     )
 
 
-async def node_reports(ledger: Ledger) -> list[NodeReport]:
-    reports: list[NodeReport] = []
+async def node_reports(ledger: Ledger) -> AsyncIterator[NodeReport]:
     async for names in in_slices(sorted(ledger.accounts)):
-        reports += [_node(ledger, account) for name in names if (account := ledger.accounts.get(name))]
-    return reports
+        for name in names:
+            if account := ledger.accounts.get(name):
+                yield _node(ledger, account)
 
 
 def tenants_of(parts: Parts) -> list[Tenant]:
@@ -64,11 +69,16 @@ def tenant_reports(parts: Parts, unchecked: UncheckedBinds) -> list[TenantReport
     ]
 
 
+def trouble_with(watches: Watches, trouble: str) -> str:
+    """Adds the cause, which tenants are not shown. A failing watch counts before it has gone stale."""
+    cause = next((each.error for each in watches.reflectors if each.error), None)
+    return f"{trouble or 'a watch is failing'}: {cause}" if cause else trouble
+
+
 def _trouble(parts: Parts, tenant: Tenant) -> str:
-    leads = parts.verbs is not None and parts.verbs.tenants.election.is_leader
-    trouble = parts.verbs.tenants.trouble(tenant) if parts.verbs and leads else tenant.watches.trouble()
-    cause = next((each.error for each in tenant.watches.reflectors if each.error), None)
-    return f"{trouble}: {cause}" if trouble and cause else trouble
+    if parts.verbs is not None and parts.verbs.tenants.election.is_leader:
+        return trouble_with(tenant.watches, parts.verbs.tenants.trouble(tenant))
+    return trouble_with(tenant.watches, tenant.watches.trouble())
 
 
 def _node(ledger: Ledger, account: NodeAccount) -> NodeReport:
