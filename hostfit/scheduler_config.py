@@ -72,6 +72,8 @@ def vcluster_values(config: dict[str, Any], tls_secret: str = "", current: objec
     if tls_secret:
         sources.append({"secret": {"name": tls_secret}})
 
+    if dig(current, "privateNodes", "enabled"):
+        raise ValueError("it has private nodes, and shares none of the host's")
     plane = dig(current, "controlPlane")
     for distro in ("k3s", "k0s"):
         if dig(plane, "distro", distro, "enabled"):

@@ -22,7 +22,23 @@ _ALWAYS = (
     Right("policy", "poddisruptionbudgets", ("list",)),
 )
 _EVICT = Right("", "pods/eviction", ("create",))
-FEATURES = {"rebalance": (_EVICT,), "hiddenPreemption": (_EVICT,)}
+# Who owns a pod, and what ties it to a node.
+_WORKLOADS = {
+    "": ("namespaces", "persistentvolumeclaims", "persistentvolumes", "replicationcontrollers"),
+    "apps": ("replicasets", "statefulsets"),
+    "batch": ("jobs",),
+    "scheduling.k8s.io": ("priorityclasses",),
+    "storage.k8s.io": ("csinodes",),
+    "kubevirt.io": ("virtualmachineinstances",),
+}
+FEATURES = {
+    "rebalance": (
+        _EVICT,
+        Right("policy", "poddisruptionbudgets", ("watch",)),
+        *(Right(group, each, ("list", "watch")) for group, names in _WORKLOADS.items() for each in names),
+    ),
+    "hiddenPreemption": (_EVICT,),
+}
 
 
 def tenant_rights(features: Collection[str] = ()) -> list[Right]:

@@ -17,7 +17,7 @@ from hostfit.connect.vcluster import Login, current_values, find_login, open_api
 from hostfit.errors import Problem
 from hostfit.scheduler_config import dig
 from hostfit.settings import TenantSettings
-from hostfit.tenant_secret import KUBECONFIG_KEY, LABEL, SETTINGS_KEY
+from hostfit.tenant_secret import KUBECONFIG_KEY, LABEL, SETTINGS_KEY, SecretRefused
 from syncer.client import Client
 from syncer.credentials import Credentials
 from syncer.yaml_file import FileError, parse_yaml, read_yaml
@@ -156,6 +156,6 @@ def _settings(job: Job, registered: bytes, file: Path | None) -> bytes:
 
 
 def _token_in(kubeconfig: bytes) -> str:
-    with contextlib.suppress(FileError):
+    with contextlib.suppress(SecretRefused):
         return Login.parse(kubeconfig).user.get("token", "")
     return ""

@@ -9,13 +9,12 @@ from hostfit.connect.names import VCluster
 from hostfit.connect.objects import Json, Objects, Ref, secret_data
 from hostfit.connect.tunnel import forward_port
 from hostfit.errors import Problem
-from hostfit.scheduler_config import dig
+from hostfit.tenant_secret import SecretRefused, inline_kubeconfig
 from syncer.client import Client
 from syncer.credentials import Credentials, CredentialsError
 from syncer.yaml_file import FileError, parse_yaml
 
 _API_PORT = 8443
-_INLINE_CREDENTIALS = ("client-certificate-data", "client-key-data", "token")
 
 
 @dataclass(frozen=True)
@@ -40,23 +39,13 @@ class Login:
 
     @classmethod
     def parse(cls, kubeconfig: bytes) -> "Login":
-        """Raises FileError."""
-        document = parse_yaml(kubeconfig)
-        context = _entry(document, "context", dig(document, "current-context"))
-        authority = dig(_entry(document, "cluster", dig(context, "cluster")), "certificate-authority-data")
-        entry = _entry(document, "user", dig(context, "user"))
-        user = {key: value for key in _INLINE_CREDENTIALS if isinstance(value := dig(entry, key), str)}
-        if not (authority and isinstance(authority, str)):
-            raise FileError("its current context has no certificate-authority-data")
-        if not any(user.values()):
-            raise FileError("its current context has no inline certificate or token, and no other is used")
-        return cls(authority, user)
-
-
-def _entry(kubeconfig: object, kind: str, name: object) -> Any:
-    entries = dig(kubeconfig, f"{kind}s")
-    named = (each for each in entries if dig(each, "name") == name) if isinstance(entries, list) else iter(())
-    return dig(next(named, None), kind)
+        """Raises SecretRefused."""
+        checked = inline_kubeconfig(kubeconfig)
+        if not (authority := checked["clusters"][0]["cluster"].get("certificate-authority-data")):
+            raise SecretRefused(
+                "its kubeconfig has no `certificate-authority-data` to verify the vcluster by"
+            )
+        return cls(authority, checked["users"][0]["user"])
 
 
 async def find_login(host: Objects, vcluster: VCluster) -> Login | None:
@@ -66,8 +55,8 @@ async def find_login(host: Objects, vcluster: VCluster) -> Login | None:
         return None
     try:
         return Login.parse(secret_data(secret).get("config", b""))
-    except FileError as error:
-        raise Problem(f"cannot use the kubeconfig in {ref}: {error}") from None
+    except SecretRefused as error:
+        raise Problem(f"cannot use {ref}: {error}") from None
 
 
 async def current_values(host: Objects, vcluster: VCluster) -> Any:

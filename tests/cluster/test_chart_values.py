@@ -14,6 +14,7 @@ HOST_TENANT = {"hostTenant": {"enabled": True, "nodeNames": ["n0", "n1"]}}
 POLICY = {"rebalancePolicy": {"kind": "DeschedulerPolicy"}}
 HIDDEN = {"settings": {"rebalance": {"hiddenPreemption": True}}}
 OPTIONS = {name: {"enabled": True} for name in ("networkPolicy", "serviceMonitor", "alerts", "dashboard")}
+OPTIONS["networkPolicy"]["schedulers"] = [{"ipBlock": {"cidr": "192.0.2.0/24"}}]
 EVERYTHING = HOST_TENANT | POLICY | HIDDEN | OPTIONS | {"tls": {"certManager": True}}
 
 
@@ -89,6 +90,7 @@ def test_the_host_as_a_tenant_grants_exactly_what_connect_would(values, features
         ({"settings": {"rebot": {}}}, "rebot"),
         ({"hostTenant": {"enabled": True}}, "would wait on hostfit"),
         ({"hostTenant": {"enabled": True, "schedulerName": "default-scheduler"}}, "schedulerName"),
+        (HOST_TENANT | {"networkPolicy": {"enabled": True}}, "shut the host's scheduler out"),
         ({"tls": {"authoritySecret": "absent"}}, "cannot read the Secret absent"),
     ],
 )

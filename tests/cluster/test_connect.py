@@ -308,7 +308,7 @@ def test_what_stands_in_the_way_is_named_and_nothing_is_changed(host, tenant, tm
         "args": [f"{tmp_path}/ran"],
     }
     publish_vcluster(host, tenant, user={"exec": plugin})
-    assert "Secret a/vc-dev" in refusal()
+    assert "Secret a/vc-dev: its kubeconfig names an exec plugin" in refusal()
     assert not (tmp_path / "ran").exists()
 
     host.delete("secrets", "vc-dev", "a")

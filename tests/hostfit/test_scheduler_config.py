@@ -112,6 +112,11 @@ def test_values_that_would_not_take_effect_are_refused(distro, cause):
         values_over({"distro": distro})
 
 
+def test_a_vcluster_with_private_nodes_gets_no_values():
+    with pytest.raises(ValueError, match="private nodes"):
+        vcluster_values(scheduler_config(URL), current={"privateNodes": {"enabled": True}})
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

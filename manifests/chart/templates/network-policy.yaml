@@ -1,4 +1,7 @@
 {{- if .Values.networkPolicy.enabled }}
+{{- if and .Values.hostTenant.enabled (not (contains "ipBlock" (toJson .Values.networkPolicy.schedulers))) }}
+{{- fail "the policy would shut the host's scheduler out: add its nodes' addresses to networkPolicy.schedulers, as an ipBlock" }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

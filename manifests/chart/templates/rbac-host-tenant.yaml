@@ -15,4 +15,15 @@ rules:
   {{- if or (has "rebalance" $features) (has "hiddenPreemption" $features) }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
+  {{- if has "rebalance" $features }}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [watch]}
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumeclaims, persistentvolumes, replicationcontrollers]
+    verbs: [list, watch]
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
+  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [list, watch]}
+  {{- end }}
 {{- end }}

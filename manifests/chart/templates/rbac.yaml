@@ -20,6 +20,10 @@ rules:
   {{- if not (has (dig "reboot" "taint" "mode" "off" .Values.settings | toString | lower) (list "off" "false")) }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   {{- end }}
+  {{- if .Values.rebalancePolicy }}
+  # A gate for nodes that have just booted.
+  - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [list, watch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
