@@ -26,17 +26,24 @@ class Watch:
 
     def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
         self._response = response
+        self._closed = False
 
     def __iter__(self) -> Iterator[tuple[str, Json]]:
         rest = b""
-        for chunk in self._response.stream(None):
-            *lines, rest = (rest + chunk).split(b"\n")
-            for event in map(orjson.loads, lines):
-                if event["type"] == "ERROR":
-                    raise ApiError(event["object"]["code"], event["object"]["message"])
-                yield event["type"], event["object"]
+        try:
+            for chunk in self._response.stream(None):
+                *lines, rest = (rest + chunk).split(b"\n")
+                for event in map(orjson.loads, lines):
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"]["code"], event["object"]["message"])
+                    yield event["type"], event["object"]
+        except (Unreachable, ValueError):
+            # After `close`, a read that is under way ends short or gets bytes that were never decrypted.
+            if not self._closed:
+                raise
 
     def close(self) -> None:
+        self._closed = True
         with contextlib.suppress(OSError, ValueError, RuntimeError):  # it has ended already
             self._response.shutdown()
 
