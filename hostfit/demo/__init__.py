@@ -2,13 +2,14 @@
 
 from rich.console import Console
 
-from hostfit.demo import race, report, stale_copy
+from hostfit.demo import race, reboots, report, stale_copy
 from hostfit.demo.case import Case, Outcome
 from hostfit.sandbox import Sandbox, SandboxError, tools
 
 CASES = [
     stale_copy.CASE,
     race.CASE,
+    reboots.CASE,
 ]
 
 

@@ -24,8 +24,8 @@ def introduction(kubernetes: str) -> RenderableType:
     )
     parts.add_row(
         "Stand-ins",
-        "vcluster, which copies nodes to a tenant and bound pods to the host, and the kubelet, which admits "
-        "or refuses each pod. No container runs.",
+        "vcluster, which copies nodes to a tenant and bound pods to the host; the kubelet, which admits "
+        "or refuses each pod; and kured. No container runs.",
     )
     marks = [(MARKS[HOST], "host"), (MARKS["a"], "tenant a"), (MARKS["b"], "tenant b"), (FREE, "free")]
     legend = Text("One mark per cpu: ")
