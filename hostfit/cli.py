@@ -6,13 +6,14 @@ from hostfit.commands.connect import connect, disconnect
 from hostfit.commands.demo import demo
 from hostfit.commands.doctor import doctor
 from hostfit.commands.explain import explain
+from hostfit.commands.plan import plan
 from hostfit.commands.scheduler_config import scheduler_config
 from hostfit.commands.serve import serve
 from hostfit.commands.status import status
 
 
 @click.group(
-    commands=[serve, scheduler_config, connect, disconnect, status, explain, doctor, demo],
+    commands=[serve, scheduler_config, connect, disconnect, status, explain, doctor, plan, demo],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
 )
 @click.version_option(package_name="hostfit", prog_name="hostfit", message="%(prog)s %(version)s")

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 STALE_AFTER = 30.0
 # How many objects are handled before requests get a turn.
-_SLICE = 100
+_SLICE = 25
 # A relist with more changes than this is applied in slices, during which the mirror is not current.
 _ONE_STEP = 1000
 # A server accepts a watch before it finds the version too old, so a new watch proves nothing for a moment.
