@@ -1,0 +1,172 @@
+"""Preempts for a pod whose scheduler sees room that other tenants use, and so would never preempt itself."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+
+from extender.applicant import Applicant
+from extender.preempt import Plan, Preemptor
+from extender.protocol import Victims
+from extender.tenants import Tenant
+from extender.wake import Parked, Waker
+from rebalancer import metrics
+from rebalancer.gateway import Gateway, Result
+from rebalancer.journal import Journal
+from rebalancer.reporter import Note, Reporter
+from rebalancer.store import Store
+from syncer.book import PATIENCE
+from syncer.client import ApiError
+
+_MERGE_SECONDS = 0.05
+_FIRST_RETRY, _LAST_RETRY = 1.0, 30.0
+# As in the scheduler, victims are weighed on a sample of the nodes that have any.
+_SAMPLE = 100
+
+
+@dataclass(slots=True)
+class _Patience:
+    retry_at: float = 0
+    pause: float = _FIRST_RETRY
+    told: str = ""
+    offset: int = 0
+
+
+class HiddenPreemption:
+    def __init__(
+        self, waker: Waker, preemptor: Preemptor, gateway: Gateway, journal: Journal, store: Store
+    ) -> None:
+        self._waker = waker
+        self._preemptor = preemptor
+        self._gateway = gateway
+        self._journal = journal
+        self._store = store
+        self._due: dict[str, asyncio.Event] = {}
+        waker.park_listeners.append(self._parked)
+
+    async def serve(self, tenant: Tenant) -> None:
+        """The leader's duty for one tenant."""
+        due = self._due[tenant.name] = asyncio.Event()
+        reporter = Reporter(tenant.client)
+        patience: dict[str, _Patience] = {}
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(reporter.run())
+                while True:
+                    due.clear()
+                    started = time.process_time()
+                    patience = await self._round(tenant, reporter, patience)
+                    await asyncio.sleep(max(_MERGE_SECONDS, min(1, 9 * (time.process_time() - started))))
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_FIRST_RETRY):
+                            await due.wait()
+        finally:
+            if self._due.get(tenant.name) is due:
+                del self._due[tenant.name]
+
+    def _parked(self, tenant: Tenant, parked: Parked) -> None:
+        if due := self._due.get(tenant.name):
+            due.set()
+
+    async def _round(
+        self, tenant: Tenant, reporter: Reporter, before: dict[str, _Patience]
+    ) -> dict[str, _Patience]:
+        book, parked, now = tenant.book, self._waker.parked(tenant.name), time.monotonic()
+        self._forget_finished(tenant)
+        patience = {uid: before.get(uid) or _Patience() for uid in parked}
+        due = [
+            each
+            for uid, each in parked.items()
+            if each.applicant.may_preempt and patience[uid].retry_at <= now
+        ]
+        lowest: dict[str, int] = {}
+        for pod in book.pods.items.values() if due else ():
+            if pod.node and not pod.ended and pod.priority < lowest.get(pod.node, pod.priority + 1):
+                lowest[pod.node] = pod.priority
+        floor = min(lowest.values(), default=0)
+        for each in sorted(due, key=lambda each: -each.applicant.pod.priority):
+            pod, state = each.applicant.pod, patience[each.applicant.pod.uid]
+            if self._gateway.trouble(tenant):
+                break
+            state.retry_at, state.pause = now + state.pause, min(2 * state.pause, _LAST_RETRY)
+            if not lowest or pod.priority <= floor:
+                continue
+            nodes = [
+                node for node in self._waker.candidates(each) if lowest.get(node, pod.priority) < pod.priority
+            ]
+            start, state.offset = state.offset % max(1, len(nodes)), state.offset + _SAMPLE
+            hindrance = await self._preempt(
+                tenant, each.applicant, (nodes[start:] + nodes[:start])[:_SAMPLE], reporter
+            )
+            if hindrance and hindrance != state.told:
+                state.told = hindrance
+                metrics.DECLINED.labels("PreemptionBlocked").inc()
+                message = f"No pod is preempted for it: {hindrance}."
+                reporter.tell(
+                    Note(pod.namespace, pod.name, pod.uid, "NotPreempting", message), is_refusal=True
+                )
+            await asyncio.sleep(0)
+        return patience
+
+    async def _preempt(
+        self, tenant: Tenant, applicant: Applicant, nodes: list[str], reporter: Reporter
+    ) -> str:
+        """What stood in the way of a preemption that would have helped, or an empty string."""
+        book, pod = tenant.book, applicant.pod
+        offered = dict.fromkeys(nodes, Victims())
+        if not self._needs_victims(tenant, applicant, offered):
+            return ""
+        budgets = await self._preemptor.budgets_for(applicant, tenant, offered)
+        if not self._needs_victims(tenant, applicant, offered):
+            return ""
+        hindrance = ""
+        # The scheduler would break a budget as a last resort. The Eviction API would stop halfway.
+        while (plan := self._preemptor.preempt(applicant, book, offered, budgets)) and plan.violations:
+            hindrance = "a disruption budget protects the pods of lower priority"
+            book.release(book.holds.get(pod.uid))
+            del offered[plan.node]
+        if plan is None:
+            return hindrance
+        hold = book.holds[pod.uid]
+        self._journal.record.preemptions[pod.uid] = (tenant.name, plan.node, time.time())
+        try:
+            await self._store.save()
+        except ApiError:
+            hindrance = "hostfit cannot store the preemption"
+        else:
+            hindrance = await self._evict(tenant, applicant, plan, reporter)
+        if hindrance:
+            book.release(hold)
+        return hindrance
+
+    def _needs_victims(self, tenant: Tenant, applicant: Applicant, offered: dict[str, Victims]) -> bool:
+        known = tenant.book.pods.items.get(applicant.pod.uid)
+        if not offered or known is None or known.node or known.ended or known.terminating:
+            return False
+        hold = tenant.book.holds.get(known.uid)
+        applicant.size = tenant.book.size_of(known.footprint)
+        # Room that its own scheduler is making, or that a move keeps for it, is left to come.
+        return known.uid in self._waker.parked(tenant.name) and not (hold and (hold.move or known.nominated))
+
+    async def _evict(self, tenant: Tenant, applicant: Applicant, plan: Plan, reporter: Reporter) -> str:
+        book, pod = tenant.book, applicant.pod
+        for victim in plan.victims:
+            hold = book.reservations.get(pod.uid)
+            if hold is None or hold.node != plan.node:
+                break
+            answer = await self._gateway.evict(tenant, victim.uid, "preemption")
+            if answer.result in (Result.EVICTED, Result.EVACUATING):
+                message = f"Preempted by pod {pod.uid} on node {plan.node}, which is full on the host."
+                reporter.tell(Note(victim.namespace, victim.name, victim.uid, "Preempted", message))
+            elif answer.result is not Result.GONE:
+                return f"an eviction was refused: {answer.message}"
+        return ""
+
+    def _forget_finished(self, tenant: Tenant) -> None:
+        preemptions = self._journal.record.preemptions
+        for uid, (name, _, began) in list(preemptions.items()):
+            if (
+                name == tenant.name and uid not in tenant.book.reservations
+            ) or time.time() - began > PATIENCE:
+                del preemptions[uid]
+                self._store.save_soon()
