@@ -172,7 +172,7 @@ class Scraper:
     async def _scrape(self, session: aiohttp.ClientSession, target: Target) -> None:
         try:
             reading = parse_reading(await _fetch(session, target.url), target.node)
-        except ValueError as error:
+        except Exception as error:  # Whatever a pod answers, it must not stop hostfit.
             self._failed(target, str(error))
             return
         finally:
