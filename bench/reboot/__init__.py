@@ -1,0 +1,1 @@
+"""A rolling reboot under a steady workload, with and without help: `python -m bench.reboot`."""
