@@ -7,6 +7,7 @@ touch also sends every parked pod through filter again, which is how this proces
 
 import asyncio
 import logging
+import threading
 
 from syncer.book import Book
 from syncer.client import ApiError, Client, path_to
@@ -16,7 +17,10 @@ from syncer.reflector import identity_of, list_pages
 
 log = logging.getLogger(__name__)
 
-_CONCURRENCY = 16
+# Each lane of touches costs a TLS connection, and thousands of handshakes at once would stall the loop past
+# the lease. So a tenant has one lane of its own, which no slow tenant can take, and borrows any others.
+_BORROWED_PER_TENANT = 7
+_spare_lanes = threading.Semaphore(32)
 _ATTEMPTS = 3
 _RETRY_SECONDS = 0.5
 # These say nothing about the pod, so they are waited out. A webhook that fails gives 500.
@@ -25,7 +29,7 @@ _PASSING = (0, 401, 408, 429, 502, 503, 504)
 
 async def catch_up(client: Client, book: Book) -> None:
     unbound = await _list(client, book, "spec.nodeName=,status.phase=Pending")
-    await asyncio.gather(*(_fence(client, book, unbound) for _ in range(_CONCURRENCY)))
+    await _fence_all(client, book, unbound)
     newest = max((pod.version for pod in await _list(client, book, "status.phase=Pending")), default=0)
     while book.pods.version < newest:
         await asyncio.sleep(0.01)
@@ -49,23 +53,37 @@ def _is_gone(error: ApiError) -> bool:
     return error.status == 404 or (error.status in (409, 422) and "uid" in str(error).lower())
 
 
-async def _fence(client: Client, book: Book, pods: list[Identity]) -> None:
-    while pods:
-        pod, rejections = pods.pop(), 0
-        while True:
-            try:
-                await touch(client, pod.namespace, pod.name, pod.uid)
-                break
-            except ApiError as error:
-                if _is_gone(error):
-                    break
-                # A webhook that rejects one pod's patch must not stop the tenant's other pods for good.
-                rejections += error.status not in _PASSING
-                if rejections == _ATTEMPTS:
-                    log.warning(
-                        "cannot touch a pending pod", extra={"tenant": book.name, "cause": str(error)}
-                    )
-                    break
-                await asyncio.sleep(
-                    min(error.retry_after, 60) or (0 if error.is_refusal and rejections else _RETRY_SECONDS)
-                )
+async def _fence_all(client: Client, book: Book, pods: list[Identity]) -> None:
+    async def borrowed_lane() -> None:
+        while pods:
+            await _fence(client, book, pods.pop())
+
+    borrowed = 0
+    try:
+        async with asyncio.TaskGroup() as lanes:
+            while pods:
+                while borrowed < min(_BORROWED_PER_TENANT, len(pods) - 1) and _spare_lanes.acquire(False):
+                    borrowed += 1
+                    lanes.create_task(borrowed_lane())
+                await _fence(client, book, pods.pop())
+    finally:
+        if borrowed:
+            _spare_lanes.release(borrowed)
+
+
+async def _fence(client: Client, book: Book, pod: Identity) -> None:
+    rejections = 0
+    while True:
+        try:
+            await touch(client, pod.namespace, pod.name, pod.uid)
+            return
+        except ApiError as error:
+            if _is_gone(error):
+                return
+            # A webhook that rejects one pod's patch must not stop the tenant's other pods for good.
+            rejections += error.status not in _PASSING
+            if rejections == _ATTEMPTS:
+                log.warning("cannot touch a pending pod", extra={"tenant": book.name, "cause": str(error)})
+                return
+            is_final = error.is_refusal and error.status not in _PASSING
+            await asyncio.sleep(min(error.retry_after, 60) or (0 if is_final else _RETRY_SECONDS))

@@ -140,8 +140,8 @@ class Election:
     def _lease_changed(self, key: str, old: _Lease | None, new: _Lease | None) -> None:
         self._seen_at = time.monotonic()
         self._deleted_under = old.spec if old and new is None else None
-        if new and new.spec.holder_identity != self.identity and self._is_news(new):
-            # Someone has edited or replaced the Lease, and another replica may act on that at once.
+        if new is None or (new.spec.holder_identity != self.identity and self._is_news(new)):
+            # Someone has deleted or edited the Lease, and another replica may act on that at once.
             self._valid_until = float("-inf")
         if new and new.spec.holder_identity not in ("", self.identity):
             self.error = None
@@ -174,16 +174,24 @@ class Election:
                     "leaseDurationSeconds": math.ceil(self._times.duration),
                     "leaseTransitions": lease.spec.lease_transitions + 1 if lease else 0,
                 }
+                before = time.monotonic()
                 if await self._write(spec, lease.metadata.resource_version if lease else ""):
+                    self._valid_until = before + self._times.renew_deadline
                     return
                 wait = self._times.retry
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wait):
-                    await self._changed.wait()
+            await self._wait_for_change(wait)
+
+    async def _wait_for_change(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changed.wait()
 
     async def _keep(self, eligible: Callable[[], bool]) -> None:
         while True:
-            await asyncio.sleep(min(self._times.retry, max(0, self._valid_until - time.monotonic())))
+            renew_at = time.monotonic() + self._times.retry
+            while (wait := min(renew_at, self._valid_until) - time.monotonic()) > 0:
+                self._changed.clear()
+                await self._wait_for_change(wait)
             # A large relist makes a replica ineligible for a moment. It steps down only if that lasts.
             if not self.is_leader:
                 return
@@ -195,10 +203,10 @@ class Election:
                     return
                 # A renewal whose answer was lost, or an edit that left the holder alone.
                 version = lease.metadata.resource_version
-            lapses_at = self._valid_until
-            await self._write(self._written["spec"], version)
-            if time.monotonic() >= lapses_at:
-                return
+            before = time.monotonic()
+            # A term that lapsed during the write stays over, so that the next one catches up afresh.
+            if await self._write(self._written["spec"], version) and self.is_leader:
+                self._valid_until = before + self._times.renew_deadline
 
     async def _write(self, spec: dict[str, Any], version: str) -> bool:
         metadata = {
@@ -209,7 +217,7 @@ class Election:
         }
         body = {"metadata": metadata, "spec": spec | {"renewTime": _now()}}
         path = path_to("leases", self._namespace, self._name if version else "", group=GROUP)
-        before, self._has_tried = time.monotonic(), True
+        self._has_tried = True
         try:
             timeout = self._times.renew_deadline / 2
             self._written = await self._client.send("PUT" if version else "POST", path, body, timeout)
@@ -220,7 +228,7 @@ class Election:
                     log.warning("cannot write the lease", extra={"cause": str(error)})
                 self.error = error
             return False
-        self._valid_until, self.error = before + self._times.renew_deadline, None
+        self.error = None
         return True
 
 
