@@ -11,11 +11,11 @@ Member = TypeVar("Member")
 
 @dataclass(frozen=True)
 class Limits:
-    # A scheduler opens a connection for each bind that it has under way.
-    connections_per_caller: int = 1024
-    connections: int = 4096
-    handshakes_per_address: int = 512
-    handshakes: int = 1024
+    # A scheduler opens a connection for each bind that it has under way. With TLS, each takes 256 kB.
+    connections_per_caller: int = 512
+    connections: int = 2048
+    handshakes_per_address: int = 256
+    handshakes: int = 512
     # Of one body, and of all that one caller has in flight. 5,000 whole Node objects of 50 kB each fit.
     body: int = 256 << 20
     # Of all callers together, so one alone can never use it up. Bodies up to `small_body` always pass.

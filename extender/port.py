@@ -29,6 +29,9 @@ DROPPED = Counter("hostfit_dropped_connections", "Connections that hostfit ended
 # Longer than the scheduler's 90 s, so that it is never hostfit that closes a connection about to be reused.
 _KEEPALIVE_SECONDS = 120
 _SWEEPS_PER_PATIENCE = 10
+_READ_AHEAD = 256 << 10
+# So that a flood of handshakes is spread over turns of the loop.
+_ACCEPTS_PER_TURN = 32
 # At a stop: for a request that was already on the wire, for one that is arriving, and for one under way.
 _LAST_CALL_SECONDS = 0.1
 _ARRIVAL_SECONDS = 1.0
@@ -39,6 +42,7 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 class Connection(web.RequestHandler):
     __slots__ = (
+        "_ahead",
         "_expires",
         "_port",
         "_wire",
@@ -57,9 +61,9 @@ class Connection(web.RequestHandler):
         super().__init__(
             port.server,
             loop=asyncio.get_running_loop(),
-            access_log=None,
+            access_log=None,  # type: ignore[arg-type]
             keepalive_timeout=_KEEPALIVE_SECONDS,
-            read_bufsize=1 << 18,
+            read_bufsize=_READ_AHEAD,
             max_headers=32,
             auto_decompress=False,
         )
@@ -73,6 +77,7 @@ class Connection(web.RequestHandler):
         # Whether its next reply is its last.
         self.retiring = False
         self._port = port
+        self._ahead = 0
         self._expires = float("inf")
         self._wire: asyncio.Transport | None = None
 
@@ -89,6 +94,11 @@ class Connection(web.RequestHandler):
         if data:
             self.receiving = True
         super().data_received(data)
+        # Requests that queue behind another are in memory before any handler can count them.
+        self._ahead = self._ahead + len(data) if len(self._messages) > 1 else 0
+        if self._ahead > _READ_AHEAD:
+            self._port.report("crowded", self.identity or self.address, "too many pipelined bytes")
+            self.abort()
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
@@ -140,8 +150,7 @@ class Port:
         """On leaving, requests that have arrived are still answered."""
         loop = asyncio.get_running_loop()
         listener.setblocking(False)
-        loop.add_reader(listener.fileno(), self._accept, listener)
-        sweeping = loop.create_task(self._sweep())
+        sweeping = loop.create_task(self._accept_and_sweep(listener))
         try:
             yield
             self.announce_stop()
@@ -182,12 +191,16 @@ class Port:
             connection.retiring = True
 
     def _accept(self, listener: socket.socket) -> None:
-        for _ in range(self._limits.handshakes_per_address // 8 + 1):
+        for _ in range(_ACCEPTS_PER_TURN):
             try:
                 accepted, (address, *_) = listener.accept()
             except BlockingIOError:
                 return
+            except ConnectionError:
+                continue
             except OSError as error:
+                # Out of files. Trying again at once would spin, so the next sweep does.
+                asyncio.get_running_loop().remove_reader(listener.fileno())
                 self.report("accept", "", describe(error))
                 return
             self._begin(accepted, address)
@@ -215,9 +228,10 @@ class Port:
         except OSError as error:
             self.report("handshake", address, f"no TLS handshake: {describe(error)}")
 
-    async def _sweep(self) -> None:
+    async def _accept_and_sweep(self, listener: socket.socket) -> None:
         seconds = self._limits.patience / _SWEEPS_PER_PATIENCE
         while True:
+            asyncio.get_running_loop().add_reader(listener.fileno(), self._accept, listener)
             await asyncio.sleep(seconds)
             for connection in list(self._connections):
                 connection.sweep(seconds, self._limits.patience)

@@ -65,7 +65,7 @@ class Router:
         self._callers = callers
         self._limits = limits
         self._operations = operations
-        self._complaint = ""
+        self._unreachable = ""
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         prefix, _, verb = request.path.rpartition("/")
@@ -191,11 +191,11 @@ class Router:
             seconds = max(deadline - time.monotonic(), _POLL_SECONDS)
             status, reply = await self._forwarder.forward(leader, name, verb, body, seconds)
         except Unreachable as error:
-            if str(error) != self._complaint:
+            if leader != self._unreachable:
                 log.warning("cannot reach the leader", extra={"leader": leader, "cause": str(error)})
-            self._complaint = str(error)
+            self._unreachable = leader
             return None
-        self._complaint = ""
+        self._unreachable = ""
         return None if status == MISDIRECTED else (status, reply)
 
     async def _read_on(

@@ -8,6 +8,7 @@ import logging
 import resource
 import socket
 from collections.abc import AsyncIterator
+from typing import Any
 
 from extender.forward import Forwarder
 from extender.limits import Callers, Limits
@@ -55,6 +56,7 @@ class Listeners:
     @contextlib.asynccontextmanager
     async def serving(self, parts: Parts) -> AsyncIterator[None]:
         self._warn(parts)
+        asyncio.get_running_loop().set_exception_handler(_report_unless_hung_up)
         tenants = parts.verbs.tenants if parts.verbs else None
         operations = Operations(parts.host, tenants, parts.operator_routes, _LIMITS)
         forwarder, callers = Forwarder(self._tls), Callers(_LIMITS)
@@ -83,6 +85,12 @@ class Listeners:
         if self._tls and parts.election and (fault := self._tls.forwarding_fault()):
             need = f"the common name {REPLICA}, client use, and --tls-client-ca as its authority"
             log.warning("replicas cannot forward with this certificate", extra={"cause": fault, "need": need})
+
+
+def _report_unless_hung_up(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # uvloop logs a traceback when TLS data is still waiting on a connection that has just been dropped.
+    if "transport" not in context or "the handler is closed" not in str(context.get("exception")):
+        loop.default_exception_handler(context)
 
 
 def _certificates(options: ServeOptions) -> Certificates | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 import msgspec
+from yarl import URL
 
 from hostfit.options import tenant_name
 from hostfit.settings import TenantSettings
@@ -156,6 +157,16 @@ def _checked(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
             )
         pattern, form = _FORMS[kind][field]
         expected = bool if pattern == "True" else str
-        if not (isinstance(value, expected) and re.fullmatch(pattern, str(value), re.ASCII)):
+        if not (isinstance(value, expected) and _has_form(str(value), pattern)):
             raise SecretRefused(f"its kubeconfig's `{field}` is not {form}")
     return kept
+
+
+def _has_form(text: str, pattern: str) -> bool:
+    try:
+        # Only a parser can tell whether an address in brackets is one.
+        return bool(
+            re.fullmatch(pattern, text, re.ASCII) and (not pattern.startswith("http") or URL(text).host)
+        )
+    except ValueError:
+        return False
