@@ -32,7 +32,7 @@ class _Status(Wire):
     conditions: list[Condition] | None = None
 
 
-class _DaemonSet(Wire):
+class DaemonSetObject(Wire):
     metadata: Identity
     spec: _Spec = field(default_factory=_Spec)
 
@@ -80,7 +80,7 @@ class Daemons:
                 return f"DaemonSet {name} is not ready on it"
         return "" if all(self.kubevirt_available.items.values()) else "KubeVirt is not Available"
 
-    def facts_of(self, source: _DaemonSet) -> DaemonSet | None:
+    def facts_of(self, source: DaemonSetObject) -> DaemonSet | None:
         metadata = source.metadata
         wanted = self.patterns & {by_name(metadata), f"{metadata.namespace}/*"}
         return DaemonSet(metadata.uid, node_rules(source.spec.template.spec)) if wanted else None
@@ -90,7 +90,7 @@ def watch_daemons(client: Client, daemons: Daemons, stale_after: float) -> Watch
     watches = Watches("the host's DaemonSets", client)
     watch = partial(Reflector, client, key=by_name, stale_after=stale_after)
     watches.reflectors = [
-        watch(path_to("daemonsets", group="apps/v1"), _DaemonSet, daemons.facts_of, daemons.sets),
+        watch(path_to("daemonsets", group="apps/v1"), DaemonSetObject, daemons.facts_of, daemons.sets),
         watch(path_to("nodes"), Node, site_facts, daemons.nodes),
         watch(
             path_to("kubevirts", group="kubevirt.io/v1"),

@@ -1,0 +1,116 @@
+import pytest
+
+from hostfit.sandbox import node
+from rebalancer import refusals
+from rebalancer.arbiter import in_order, workload_limit
+from rebalancer.journal import Move
+from syncer.workloads.pods import DELETION_COST, EVICTION_COST
+from tests.rebalancer.stage import RETIRED, Stage
+from tests.rebalancing import policy
+
+
+def crowded(**options):
+    return Stage(
+        *(node(f"n{i}", cpu="50", taints=RETIRED) for i in range(3)), node("new", cpu="99"), **options
+    )
+
+
+def admitted(stage):
+    return len(
+        [stage.begin(name) for name in list(stage.view.pods.items) if isinstance(stage.decide(name), Move)]
+    )
+
+
+def test_the_order_is_priority_then_qos_then_costs_then_youth():
+    stage = crowded()
+    expected = {
+        "best-effort": {"qos": "BestEffort", "annotations": {DELETION_COST: "9"}},
+        "cheap": {"annotations": {DELETION_COST: "-1", EVICTION_COST: "9"}},
+        "job-0": {"of": "job", "kind": "Job", "created": 9},
+        "job-1": {"of": "job", "kind": "Job", "priority": 5},
+        "young": {"created": 5},
+        "old": {"annotations": {DELETION_COST: "not a number"}},
+        "dear": {"annotations": {EVICTION_COST: "1"}, "created": 9},
+        "urgent": {"priority": 1, "qos": "BestEffort"},
+    }
+    for name in sorted(expected):
+        stage.resident(name, "n0", **expected[name])
+    assert in_order((pod, pod.name) for pod in stage.view.pods.items.values()) == list(expected)
+
+
+def test_the_limit_per_workload_grows_with_its_replicas():
+    assert [workload_limit(n) for n in (1, 3, 4, 10, 11, 29, 100)] == [1, 1, 2, 2, 1, 2, 10]
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [
+        ({}, 6),
+        ({"perNode": 1}, 3),
+        ({"perNode": 99}, 8),
+        ({"perNode": 99, "perWorkload": 3}, 12),
+        ({"perNamespace": 1}, 2),
+        ({"perCluster": 5}, 5),
+        ({"total": 4}, 4),
+    ],
+)
+def test_moves_count_against_each_limit_from_the_moment_they_begin(limits, expected):
+    stage = crowded(inFlight=limits)
+    for index in range(4):
+        stage.workload(f"app{index}", ["n0", "n1", "n2"] * 2, namespace=f"ns{index % 2}")
+    assert admitted(stage) == expected
+
+
+@pytest.mark.parametrize("field", ["PerNode", "PerNamespace", "Total"])
+def test_a_policys_limit_applies_to_a_sliding_period(field):
+    stage = crowded(document=policy(**{f"maxNoOfPodsToEvict{field}": 1}))
+    stage.workload("web", ["n0"] * 6)
+    move = stage.begin("web-0")
+    assert field in stage.verdict("web-1").message
+    stage.journal.end(move, stage.now + 5, failed=False)
+    stage.journal.forget(stage.now + 119)
+    assert field in stage.verdict("web-1").message
+    stage.journal.forget(stage.now + 120)
+    assert stage.verdict("web-1") == "new"
+
+
+def test_a_limit_of_zero_allows_nothing():
+    stage = crowded(document=policy(maxNoOfPodsToEvictTotal=0))
+    stage.workload("web", ["n0"] * 2)
+    assert admitted(stage) == 0
+
+
+def test_replicas_that_are_down_use_up_the_workloads_limit():
+    stage = crowded()
+    stage.workload("web", ["n0", "n1", "new"])
+    stage.change("web-2", ready=False)
+    assert stage.verdict("web-0") == refusals.UNAVAILABLE
+
+
+def test_a_pending_sibling_would_take_the_room_so_nothing_moves():
+    stage = crowded()
+    stage.workload("web", ["n0", "n1", "n2", ""])
+    assert stage.verdict("web-0") == refusals.SIBLING_PENDING
+
+
+def test_a_budget_is_not_promised_twice():
+    stage = crowded()
+    stage.workload("web", ["n0", "n1"] * 3)
+    stage.budget("web", allowed=1)
+    assert admitted(stage) == 1
+    assert stage.verdict("web-1") == refusals.BUDGET
+    stage.budget("web", allowed=5, name="second")
+    assert stage.verdict("web-1") == refusals.TWO_BUDGETS
+
+
+def test_each_failure_doubles_the_rest_and_a_success_ends_the_series():
+    stage = crowded()
+    stage.workload("web", ["n0"] * 2)
+    rests = []
+    for failed in (True, True, True, False, True):
+        move = stage.begin("web-0")
+        stage.book.release(move.held(stage.book))
+        stage.journal.end(move, stage.now, failed=failed)
+        rests.append(stage.verdict("web-0").ends - stage.now if failed else 0)
+        stage.now += rests[-1]
+    assert rests == [60, 120, 240, 0, 60]
