@@ -11,9 +11,12 @@ from msgspec import Raw, Struct, field
 
 from extender.applicant import BadRequest
 from extender.sift import Sifted
+from extender.table import Rows, Table
 from syncer.objects import Identity, Pod, Wire
 
 MAX_NODES = 200_000
+# From about 400 names, the index is faster than decoding them. The upper end bounds its arrays.
+_INDEXED_BYTES = range(24 << 10, 4 << 20)
 
 Decoded = TypeVar("Decoded")
 
@@ -34,6 +37,12 @@ class _Named(Wire):
 class NodesArgs(_Message):
     pod: Pod
     node_names: list[str] | None = None
+    nodes: _NodeList | None = None
+
+
+class _RawNamesArgs(_Message):
+    pod: Pod
+    node_names: Raw = Raw(b"null")
     nodes: _NodeList | None = None
 
 
@@ -86,14 +95,21 @@ def _decoder(kind: type[Decoded], what: str = "request") -> Callable[[bytes | Ra
 
 decode_pod = _decoder(Pod, "pod")
 _decode_nodes_args = _decoder(NodesArgs)
+_decode_raw_names_args = _decoder(_RawNamesArgs)
 _decode_bind_args = _decoder(BindArgs)
 _decode_preempt_args = _decoder(_PreemptArgs)
 _decode_node = _decoder(_Named, "node in Nodes.items")
 _name_of = attrgetter("metadata.name")
 
 
-def decode_nodes_args(body: bytes) -> tuple[NodesArgs, list[str]]:
-    """A filter or prioritize request, and the names of its nodes."""
+def decode_nodes_args(body: bytes, table: Table) -> tuple[NodesArgs, list[str], Rows]:
+    """A filter or prioritize request, and the names and rows of its nodes."""
+    # A scheduler puts `NodeNames` last, so whole Nodes are not read twice.
+    if len(body) in _INDEXED_BYTES and body.endswith(b'"]}') and (index := table.index()):
+        raw = _decode_raw_names_args(body)
+        if (rows := index.rows(memoryview(raw.node_names))) is not None:
+            found = index.names.take(rows).tolist()
+            return NodesArgs(raw.pod, found), found, rows
     args = _decode_nodes_args(body)
     if args.node_names is not None:
         names = args.node_names
@@ -103,7 +119,7 @@ def decode_nodes_args(body: bytes) -> tuple[NodesArgs, list[str]]:
         raise BadRequest("bad request: one of `NodeNames` and `Nodes` is required")
     if len(names) > MAX_NODES:
         raise BadRequest(f"bad request: `NodeNames` or `Nodes` has more than {MAX_NODES} entries")
-    return args, names
+    return args, names, table.rows(names)
 
 
 def decode_bind_args(body: bytes) -> BindArgs:
@@ -145,9 +161,9 @@ def encode_filter(args: NodesArgs, names: list[str], sifted: Sifted) -> bytes:
     return orjson.dumps(reply)
 
 
-def encode_scores(entries: list[bytes]) -> bytes:
+def encode_scores(entries: list[str]) -> bytes:
     """Each entry is empty, or a JSON object and a comma."""
-    return b"".join((b"[", memoryview(b"".join(entries))[:-1], b"]"))
+    return b"".join((b"[", memoryview("".join(entries).encode())[:-1], b"]"))
 
 
 def encode_preempt(chosen: dict[str, Victims]) -> bytes:

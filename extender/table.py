@@ -17,6 +17,7 @@ import orjson
 from numpy.typing import NDArray
 
 from extender.applicant import TOP_SCORE
+from extender.name_index import NameIndex
 from extender.taint_classes import PLAIN, Bearings, TaintClasses
 from syncer.accounts import NodeAccount
 from syncer.book import Book
@@ -33,6 +34,8 @@ Mask = NDArray[np.bool_]
 _CPU_SHARE, _MEMORY_SHARE, _PODS_SHARE = 0.45, 0.45, 0.1
 # Refreshing at this backlog spreads a relist's cost over its slices.
 _BACKLOG = 64
+# While nodes come and go, the index of names is rebuilt at most this often.
+_INDEX_SECONDS = 1.0
 _ABSENT = np.intp(0).tobytes()
 
 
@@ -54,7 +57,7 @@ class Table:
         self.joined = np.zeros(1, np.int64)
         self.joins = 0
         # Prioritize's reply for each node, by points below the top score. A score of 0 is left out.
-        self.score_text = np.full((1, TOP_SCORE + 1), b"", object)
+        self.score_text = np.full((1, TOP_SCORE + 1), "", object)
         self.port_rows: dict[tuple[str, int], dict[str, set[int]]] = {}
         self.row_of: dict[str, int] = {}
         self._packed_row_of: dict[str, bytes] = {}
@@ -64,6 +67,8 @@ class Table:
         self._taints = TaintClasses()
         self._shown: WeakKeyDictionary[Book, tuple[tuple[int, ...], TaintClasses]] = WeakKeyDictionary()
         self._spare: list[int] = []
+        self._index: NameIndex | None = None
+        self._indexed_at = float("-inf")
         self._changed = set(ledger.accounts)
         ledger.node_listeners.append(self._note_change)
 
@@ -72,6 +77,18 @@ class Table:
         if self._changed:
             self.refresh()
         return np.frombuffer(b"".join(map(self._packed_row_of.get, names, repeat(_ABSENT))), np.intp)
+
+    def index(self) -> NameIndex | None:
+        """The index of the present names, unless it was rebuilt a moment ago and is out of date again."""
+        if self._changed:
+            self.refresh()
+        if self._index is None and self.ledger.clock() - self._indexed_at >= _INDEX_SECONDS:
+            self._index, self._indexed_at = NameIndex(self.names), self.ledger.clock()
+        return self._index
+
+    def score_entries(self, rows: Rows, points_off: Rows) -> list[str]:
+        entries: list[str] = self.score_text.take(rows * (TOP_SCORE + 1) + points_off).tolist()
+        return entries
 
     def all_rows(self) -> Rows:
         """Every row by its number. Those that no node has read as row 0."""
@@ -174,11 +191,14 @@ class Table:
         self.row_of[name] = row
         self._packed_row_of[name] = np.intp(row).tobytes()
         self.joins += 1
+        self._index = None
         self.joined[row] = self.joins
         self.lot[row] = zlib.crc32(name.encode())
-        host = b'{"Host":' + orjson.dumps(name)
-        self.score_text[row, :TOP_SCORE] = [b'%b,"Score":%d},' % (host, n) for n in range(TOP_SCORE, 0, -1)]
-        self.score_text[row, TOP_SCORE] = b""
+        host = orjson.dumps(name).decode()
+        self.score_text[row, :TOP_SCORE] = [
+            f'{{"Host":{host},"Score":{n}}},' for n in range(TOP_SCORE, 0, -1)
+        ]
+        self.score_text[row, TOP_SCORE] = ""
         return row
 
     def _dismiss(self, name: str, row: int) -> None:
@@ -189,6 +209,7 @@ class Table:
         self.names[row] = ""
         del self.row_of[name], self._packed_row_of[name]
         self._spare.append(row)
+        self._index = None
 
     def _grow(self) -> None:
         def doubled(column: NDArray[Any]) -> NDArray[Any]:

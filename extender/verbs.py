@@ -28,20 +28,20 @@ class Advice:
         self.ranker = Ranker(self.fit, strategies)
 
     def filter(self, body: bytes) -> bytes:
-        args, names = protocol.decode_nodes_args(body)
-        sifted = self.sifter.sift(applicant_from(args.pod, self.ledger), None, self.table.rows(names))
+        args, names, rows = protocol.decode_nodes_args(body, self.table)
+        sifted = self.sifter.sift(applicant_from(args.pod, self.ledger), None, rows)
         if not sifted.passed:
             _count_refusal(sifted, self.table)
         return protocol.encode_filter(args, names, sifted)
 
     def prioritize(self, body: bytes, tenant: Tenant | None = None) -> bytes:
-        args, names = protocol.decode_nodes_args(body)
+        args, names, rows = protocol.decode_nodes_args(body, self.table)
         book = tenant.book if tenant else None
-        applicant, rows = applicant_from(args.pod, self.ledger, book), self.table.rows(names)
+        applicant = applicant_from(args.pod, self.ledger, book)
         if not names:
             return protocol.encode_scores([])
         points_off = self.ranker.points_off(applicant, book, rows)
-        return protocol.encode_scores(self.table.score_text[rows, points_off].tolist())
+        return protocol.encode_scores(self.table.score_entries(rows, points_off))
 
 
 class TenantVerbs:
@@ -58,12 +58,13 @@ class TenantVerbs:
 
     def filter(self, body: bytes, tenant: Tenant) -> bytes:
         advice, book = self._advice, tenant.book
-        args, names = protocol.decode_nodes_args(body)
+        args, names, rows = protocol.decode_nodes_args(body, advice.table)
         applicant = applicant_from(args.pod, advice.ledger, book)
         tenant.last_called_at = time.monotonic()
         if applicant.controller:
             book.inherit(applicant.pod, applicant.controller)
-        rows = advice.table.rows(names)
+        # Inheriting a hold may have changed a node since the rows were looked up.
+        advice.table.refresh()
         sifted = advice.sifter.sift(applicant, book, rows)
         if sifted.passed:
             tenant.tickets[applicant.pod.uid] = applicant
