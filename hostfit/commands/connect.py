@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hostfit import options
-from hostfit.commands.flags import flag
 from hostfit.commands.kubectl_flags import KubectlFlags, kubectl_flags
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ def _job(
 
 @click.command()
 @_shared_flags
-@flag(
+@click.option(
     "--url", type=_https_url, metavar="URL", help="Where the scheduler reaches hostfit, if not its Service."
 )
 @click.option(

@@ -43,7 +43,8 @@ service:
 # The family of the cluster's primary pod addresses: IPv4 or IPv6.
 ipFamily: IPv4
 
-# For 5,000 nodes and 150,000 pods. There is no cpu limit, because every tenant's scheduler waits on a throttle.
+# For 5,000 nodes, 150,000 pods and a few dozen tenants.
+# There is no cpu limit, because every tenant's scheduler waits on a throttle.
 resources:
   requests:
     cpu: 250m

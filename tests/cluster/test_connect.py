@@ -148,7 +148,7 @@ def test_a_renewed_certificate_reaches_a_running_scheduler(sandbox, host, tenant
     sandbox.add_nodes([node("n0")])
     with Replica(host) as replica:
         values = yaml.safe_load(run(connect, host, tenant, "--url", replica.url).stdout)
-        config = mount(host, tenant, values, tmp_path)
+        config, before = mount(host, tenant, values, tmp_path), credentials(host)
         # In place of an expired certificate, one that hostfit refuses just as surely.
         stranger = tenant.ca.issue_cert("client.invalid", common_name="dev.a")
         files = {"tls.crt": stranger.cert_chain_pems[0].bytes(), "tls.key": stranger.private_key_pem.bytes()}
@@ -160,6 +160,7 @@ def test_a_renewed_certificate_reaches_a_running_scheduler(sandbox, host, tenant
         assert not tenant.placements()
 
         assert yaml.safe_load(run(connect, host, tenant, "--url", replica.url, "--renew").stdout) == values
+        assert not set(before) & set(credentials(host))
         mount(host, tenant, values, tmp_path)
         wait_until(tenant.placements, "the pod is bound", show=lambda: tenant.events("web"))
 
