@@ -8,8 +8,7 @@ the due pods in order. Rounds merge a burst, and run in slices so that filter ne
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Collection
 
 from msgspec import structs
 
@@ -29,14 +28,12 @@ from rebalancer.reporter import Note
 from rebalancer.scene import Scene
 from rebalancer.search import has_opening
 from rebalancer.settings import STRATEGIES, RebalanceSettings, Strategy
+from rebalancer.slices import sliced
 from rebalancer.store import BOOTS, Store
 from rebalancer.triggers import Triggers
 from syncer.workloads.daemons import Daemons
 
-Item = TypeVar("Item")
-
 _MERGE_SECONDS, _LONGEST_MERGE = 0.05, 0.4
-_SLICE_SECONDS = 0.0005
 _IDLE_SECONDS = 1.0
 _MOST_TOLD = 16
 
@@ -122,13 +119,13 @@ class Engine:
         self._tidy(self._clock())
         await self._test_room()
         due = []
-        async for entry in _sliced(self.queue.take_due(self._clock())):
+        async for entry in sliced(self.queue.take_due(self._clock())):
             mover = self._movers.get(entry.tenant)
             if mover and (pod := mover.scene.view.pods.items.get(entry.uid)):
                 due.append((pod, entry))
             else:
                 self.queue.drop(entry)
-        async for entry in _sliced(in_order(due)):
+        async for entry in sliced(in_order(due)):
             self._consider(entry)
 
     async def _pass(self, scene: Scene, strategies: Collection[Strategy]) -> None:
@@ -136,7 +133,7 @@ class Engine:
         # Gathered first, so that all of them reach the same round and are put in order together.
         found = [
             uid
-            async for uid in _sliced(list(pods))
+            async for uid in sliced(list(pods))
             if uid in pods and self._planner.complaints(scene, pods[uid], strategies)
         ]
         for uid in found:
@@ -173,7 +170,7 @@ class Engine:
         if not (names and self.queue.wants):
             return
         rows = self._fit.table.rows(names)
-        async for want, applicant in _sliced(list(self.queue.wants.items())):
+        async for want, applicant in sliced(list(self.queue.wants.items())):
             mover = self._movers.get(want.tenant)
             if mover and has_opening(mover.scene, want.wish, applicant, rows):
                 self.queue.wake(want)
@@ -243,13 +240,3 @@ class Engine:
     def _room_appeared(self) -> None:
         if self.queue.wants:
             self._due.set()
-
-
-async def _sliced(items: Iterable[Item]) -> AsyncIterator[Item]:
-    """Gives requests a turn whenever the caller has worked for a slice."""
-    ends = time.monotonic() + _SLICE_SECONDS
-    for item in items:
-        if time.monotonic() > ends:
-            await asyncio.sleep(0)
-            ends = time.monotonic() + _SLICE_SECONDS
-        yield item

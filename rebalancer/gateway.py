@@ -11,6 +11,8 @@ from syncer.client import ApiError, path_to
 
 log = logging.getLogger(__name__)
 
+# The API server tries for 10 s before it reports a failed precondition.
+_TIMEOUT = 30.0
 _EVACUATING = ("Eviction triggered evacuation", "Evacuation in progress")
 
 
@@ -49,7 +51,8 @@ class Gateway:
             "deleteOptions": {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace},
         }
         try:
-            await tenant.client.call("POST", path_to("pods", pod.namespace, pod.name, "eviction"), body)
+            path = path_to("pods", pod.namespace, pod.name, "eviction")
+            await tenant.client.call("POST", path, body, timeout=_TIMEOUT)
             answer = Answer(Result.EVICTED)
         except ApiError as error:
             answer = Answer(_result_of(error), str(error)[:300], error.retry_after)

@@ -1,5 +1,6 @@
 """Decides about one pod: move it to which node, or why not. It does no I/O and changes nothing."""
 
+import logging
 from collections.abc import Collection
 
 from msgspec import Struct, field
@@ -21,7 +22,11 @@ from syncer.workloads.nodes import Site
 from syncer.workloads.pods import Resident, Trait
 from syncer.workloads.selectors import matches
 
+log = logging.getLogger(__name__)
+
 UID_END = slice(-8, None)
+# Each label costs a pass over all nodes, during which no request is answered.
+_MOST_LABELS, _MOST_TESTS = 32, 256
 
 
 class Stay(Struct):
@@ -59,13 +64,27 @@ class Planner:
         complaints = self.complaints(scene, pod, strategies)
         if not complaints:
             return None
+        if pod.uid not in scene.book.pods.items:
+            refusal = Refusal("CannotTell", "hostfit's ledger has not seen it yet", retries=True)
+        elif _is_too_intricate(pod):
+            refusal = refusals.cannot_tell(
+                f"its rules name over {_MOST_LABELS} labels or {_MOST_TESTS} tests"
+            )
+        else:
+            try:
+                return self._decide(scene, pod, complaints, now, only)
+            except BadRequest as error:
+                refusal = refusals.cannot_tell(str(error))
+            except Exception:  # One tenant's odd pod must not end the process that binds for all.
+                log.exception("cannot decide about a pod", extra={"tenant": scene.name, "pod": pod.name})
+                refusal = refusals.cannot_tell("an internal error, which is in hostfit's log")
+        return Stay([(complaints[0], refusal)])
+
+    def _decide(
+        self, scene: Scene, pod: Resident, complaints: list[Complaint], now: float, only: str
+    ) -> Move | Stay:
         stay, origin = Stay(), Origin(scene.name, pod.namespace, pod.node, scene.workload_of(pod))
-        try:
-            applicant = scene.replacement_for(pod)
-        except (BadRequest, KeyError) as error:
-            unseen = Refusal("CannotTell", "hostfit's ledger has not seen it yet", retries=True)
-            refusal = refusals.cannot_tell(str(error)) if isinstance(error, BadRequest) else unseen
-            return Stay([(complaints[0], refusal)])
+        applicant = scene.replacement_for(pod)
         for complaint in complaints:
             is_moot = self._is_moot(scene, complaint)
             found = (
@@ -110,6 +129,14 @@ class Planner:
             return False
         rows = scene.fit.table.all_rows()
         return not (scene.masks.preference(wish.rules, rows[rows > 0]) > wish.preferred_above).any()
+
+
+def _is_too_intricate(pod: Resident) -> bool:
+    rules = pod.rules.nodes
+    selectors = (rules.selector, *(rules.required or ()), *(selector for _, selector in rules.preferred))
+    keys = [each.key for selector in selectors for each in selector]
+    keys += [term.topology_key for term in pod.rules.terms]
+    return len(keys) > _MOST_TESTS or len(set(keys)) > _MOST_LABELS
 
 
 def _quota_refusal(scene: Scene, pod: Resident, applicant: Applicant) -> Refusal | None:

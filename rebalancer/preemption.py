@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 from extender.applicant import Applicant
+from extender.fit import Fit
 from extender.preempt import Plan, Preemptor
 from extender.protocol import Victims
 from extender.tenants import Tenant
@@ -14,6 +15,7 @@ from rebalancer import metrics
 from rebalancer.gateway import Gateway, Result
 from rebalancer.journal import Journal
 from rebalancer.reporter import Note, Reporter
+from rebalancer.slices import sliced
 from rebalancer.store import Store
 from syncer.book import PATIENCE
 from syncer.client import ApiError
@@ -34,8 +36,9 @@ class _Patience:
 
 class HiddenPreemption:
     def __init__(
-        self, waker: Waker, preemptor: Preemptor, gateway: Gateway, journal: Journal, store: Store
+        self, fit: Fit, waker: Waker, preemptor: Preemptor, gateway: Gateway, journal: Journal, store: Store
     ) -> None:
+        self._fit = fit
         self._waker = waker
         self._preemptor = preemptor
         self._gateway = gateway
@@ -80,11 +83,11 @@ class HiddenPreemption:
             if each.applicant.may_preempt and patience[uid].retry_at <= now
         ]
         lowest: dict[str, int] = {}
-        for pod in book.pods.items.values() if due else ():
+        async for pod in sliced(list(book.pods.items.values()) if due else ()):
             if pod.node and not pod.ended and pod.priority < lowest.get(pod.node, pod.priority + 1):
                 lowest[pod.node] = pod.priority
         floor = min(lowest.values(), default=0)
-        for each in sorted(due, key=lambda each: -each.applicant.pod.priority):
+        async for each in sliced(sorted(due, key=lambda each: -each.applicant.pod.priority)):
             pod, state = each.applicant.pod, patience[each.applicant.pod.uid]
             if self._gateway.trouble(tenant):
                 break
@@ -105,7 +108,6 @@ class HiddenPreemption:
                 reporter.tell(
                     Note(pod.namespace, pod.name, pod.uid, "NotPreempting", message), is_refusal=True
                 )
-            await asyncio.sleep(0)
         return patience
 
     async def _preempt(
@@ -114,10 +116,10 @@ class HiddenPreemption:
         """What stood in the way of a preemption that would have helped, or an empty string."""
         book, pod = tenant.book, applicant.pod
         offered = dict.fromkeys(nodes, Victims())
-        if not self._needs_victims(tenant, applicant, offered):
+        if not (offered and self._needs_victims(tenant, applicant)):
             return ""
         budgets = await self._preemptor.budgets_for(applicant, tenant, offered)
-        if not self._needs_victims(tenant, applicant, offered):
+        if not self._needs_victims(tenant, applicant):
             return ""
         hindrance = ""
         # The scheduler would break a budget as a last resort. The Eviction API would stop halfway.
@@ -139,14 +141,18 @@ class HiddenPreemption:
             book.release(hold)
         return hindrance
 
-    def _needs_victims(self, tenant: Tenant, applicant: Applicant, offered: dict[str, Victims]) -> bool:
-        known = tenant.book.pods.items.get(applicant.pod.uid)
-        if not offered or known is None or known.node or known.ended or known.terminating:
+    def _needs_victims(self, tenant: Tenant, applicant: Applicant) -> bool:
+        book, uid = tenant.book, applicant.pod.uid
+        known, parked = book.pods.items.get(uid), self._waker.parked(tenant.name).get(uid)
+        if parked is None or known is None or known.node or known.ended or known.terminating:
             return False
-        hold = tenant.book.holds.get(known.uid)
-        applicant.size = tenant.book.size_of(known.footprint)
         # Room that its own scheduler is making, or that a move keeps for it, is left to come.
-        return known.uid in self._waker.parked(tenant.name) and not (hold and (hold.move or known.nominated))
+        if (hold := book.holds.get(uid)) and (hold.move or known.nominated):
+            return False
+        applicant.size = book.size_of(known.footprint)
+        # So is room that has appeared since it was parked, for which it is about to be woken.
+        rows = self._fit.table.rows(self._waker.candidates(parked))
+        return bool(self._fit.refusal(applicant, book)) or not self._fit.passing(applicant, book, rows).any()
 
     async def _evict(self, tenant: Tenant, applicant: Applicant, plan: Plan, reporter: Reporter) -> str:
         book, pod = tenant.book, applicant.pod

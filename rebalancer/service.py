@@ -51,7 +51,9 @@ class Rebalancer:
             self._engine = Engine(policy, settings, fit, self._daemons, self._journal, self._store, gateway)
             self._tenants.duties.append(partial(self._serve, self._engine))
         if settings.hidden_preemption:
-            preemption = HiddenPreemption(verbs.waker, verbs.preemptor, gateway, self._journal, self._store)
+            preemption = HiddenPreemption(
+                fit, verbs.waker, verbs.preemptor, gateway, self._journal, self._store
+            )
             self._tenants.duties.append(preemption.serve)
 
     async def lead(self) -> None:

@@ -53,7 +53,7 @@ class Api:
     def __init__(self):
         self.evictions, self.errors = [], []
 
-    async def call(self, method, path, body):
+    async def call(self, method, path, body, timeout=None):
         if path.endswith("/eviction"):
             self.evictions.append(body)
             if self.errors:

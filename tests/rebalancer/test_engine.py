@@ -280,3 +280,13 @@ async def test_the_gateway_never_evicts_a_twin_or_for_a_replica_that_does_not_le
     stage.trouble = "hostfit is electing a leader"
     assert (await stage.gateway.evict(stage.tenant, "web-0", "move")).result is Result.REFUSED
     assert not stage.evicted
+
+
+def test_a_new_leader_holds_a_hidden_preemptors_room_again_unless_its_time_is_up():
+    stage = Stage(node("n"))
+    for name in ("recent", "stale"):
+        stage.resident(name, "")
+    began = {"recent": stage.now - 299, "stale": stage.now - 300, "gone": stage.now}
+    record = Record(preemptions={uid: ("a", "n", moment) for uid, moment in began.items()})
+    restore_holds(stage.tenant, record, stage.now, 300)
+    assert [(hold.key, hold.since) for hold in stage.book.holds.values()] == [("recent", began["recent"])]

@@ -127,6 +127,8 @@ def test_a_single_replica_moves_only_if_it_opts_in():
     ("options", "words"),
     [
         (CLAIMS, "resource claims"),
+        ({"nodeSelector": {f"label{i}": "" for i in range(33)}}, "over 32 labels"),
+        ({"annotations": {"hostfit.io/reboot-avoidance": "maybe"}}, "must be off, prefer or strict"),
         ({"schedulerName": "volcano"}, "its scheduler"),
         ({"volumes": [{"name": "v", "ephemeral": {}}]}, "ephemeral"),
         ({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "absent"}}]}, "not bound"),
@@ -166,3 +168,11 @@ def test_a_rollout_is_waited_out():
     assert stage.verdict("web-0") == refusals.ROLLING_OUT
     stage.controller("next", 0, owner="deployment")
     assert stage.verdict("web-0") == "new"
+
+
+def test_a_pod_that_breaks_the_planner_stays_and_is_logged(caplog):
+    stage = staged({"minPodAge": "1s"})
+    stage.workload("web", ["old", "old"])
+    stage.change("web-0", started="yesterday")
+    assert (stage.verdict("web-0").reason, stage.verdict("web-1")) == ("CannotTell", "new")
+    assert "cannot decide about a pod" in caplog.text
