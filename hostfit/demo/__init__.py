@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from hostfit.demo import race, reboots, report, stale_copy
+from hostfit.demo import race, reboots, report, returning_node, stale_copy
 from hostfit.demo.case import Case, Outcome
 from hostfit.sandbox import Sandbox, SandboxError, tools
 
@@ -10,6 +10,7 @@ CASES = [
     stale_copy.CASE,
     race.CASE,
     reboots.CASE,
+    returning_node.CASE,
 ]
 
 
