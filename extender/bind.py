@@ -16,7 +16,7 @@ from extender.protocol import BindArgs, decode_pod
 from extender.tenants import Tenant, Tenants
 from syncer.accounts import Hold, HoldKind
 from syncer.book import PATIENCE
-from syncer.client import ApiError, path_to
+from syncer.client import PASSING, ApiError, path_to
 from syncer.facts import TenantPod
 from syncer.pod_writes import create_binding, record_event, touch
 
@@ -74,8 +74,9 @@ class Binder:
                         log.warning(
                             "cannot settle a bind", extra={"tenant": tenant.name, "cause": str(error)}
                         )
-                        break
-                elif book.is_overdue(hold) and not hold.warned:
+                        if error.status in PASSING:
+                            break
+                elif pod.node and book.is_overdue(hold) and not hold.warned:
                     hold.warned = True
                     message = (
                         f"Bound {PATIENCE / 60:g} minutes ago, but not on the host yet. Its room stays held "

@@ -50,8 +50,12 @@ class Fit:
         found = list(_obstacles(applicant, _Many(self.table, book, rows)))
         if book is not None and book.holds:
             # Room held for this very pod can only clear obstacles, and only on a node or two.
-            for node in {hold.node for hold in self.own_holds(applicant, book)} & self.table.row_of.keys():
-                standing, here = self.on(applicant, book, node), rows == self.table.row_of[node]
+            credit: dict[str, list[Size]] = {}
+            for hold in self.own_holds(applicant, book):
+                credit.setdefault(hold.node, []).append(hold.size)
+            for node in credit.keys() & self.table.row_of.keys():
+                standing = self._on(applicant, book, node, credit[node], ())
+                here = rows == self.table.row_of[node]
                 for obstacle, mask in found:
                     if obstacle not in standing:
                         mask[here] = False
@@ -73,6 +77,11 @@ class Fit:
     ) -> list[Obstacle]:
         """All that keeps the pod off one node, were `without` gone from it and `plus` on it."""
         gone = [each.size for each in self._credited(applicant, book, without) if each.node == node]
+        return self._on(applicant, book, node, gone, plus)
+
+    def _on(
+        self, applicant: Applicant, book: Book | None, node: str, gone: Sequence[Size], plus: Sequence[Size]
+    ) -> list[Obstacle]:
         hidden = book.hidden_taints.items.get(node, _NOTHING_HIDDEN) if book else _NOTHING_HIDDEN
         view = _One(self.ledger.accounts.get(node) or NodeAccount(node), hidden, gone, plus)
         return [obstacle for obstacle, met in _obstacles(applicant, view) if met]
@@ -131,6 +140,10 @@ class _One:
         self._account = account
         self._hidden = hidden
         self._changes = [(size, -1) for size in gone] + [(size, 1) for size in added]
+        self._taken: dict[str, int] = {}
+        for size, count in self._changes:
+            for resource, amount in size.requests:
+                self._taken[resource] = self._taken.get(resource, 0) + amount * count
 
     def absent(self) -> bool:
         return self._account.facts is None
@@ -153,10 +166,7 @@ class _One:
         return any(port.clashes_with(addresses.get(port[:2], ())) for port in wanted)
 
     def free(self, resource: str) -> int:
-        change = sum(
-            n * count for size, count in self._changes for name, n in size.requests if name == resource
-        )
-        return self._account.free(resource) - change
+        return self._account.free(resource) - self._taken.get(resource, 0)
 
 
 class _Many:

@@ -6,7 +6,8 @@ node is offered: the scheduler asks again as soon as its victim is gone, when th
 
 import asyncio
 import logging
-from collections.abc import Container, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from extender import metrics, reboot_order
@@ -23,6 +24,8 @@ from syncer.facts import HostPod, TenantPod
 log = logging.getLogger(__name__)
 
 _BUDGET_SECONDS = 2.0
+# The most that passes between the filter call and the preempt call of one scheduling attempt.
+_ATTEMPT_SECONDS = 1.0
 # Makes priorities positive, so that one more victim always costs more.
 _PRIORITY_OFFSET = 2**31
 
@@ -39,6 +42,10 @@ class _Residents(NamedTuple):
     staying: dict[str, Hold | HostPod]
     leaving: list[Hold | HostPod]
 
+    def without(self, victims: Iterable[str]) -> "_Residents":
+        self.leaving.extend(self.staying.pop(uid) for uid in victims if uid in self.staying)
+        return self
+
 
 class Preemptor:
     def __init__(self, fit: Fit) -> None:
@@ -49,15 +56,11 @@ class Preemptor:
     ) -> list[Budget]:
         """The disruption budgets that bear on victims which the caller has not weighed itself."""
         book = tenant.book
-        plans = [
-            plan
-            for node, victims in offered.items()
-            if (plan := self._plan(applicant, book, node, victims, ()))
-        ]
-        enlarged = [plan.node for plan in plans if len(plan.victims) > len(offered[plan.node].uids)]
-        namespaces = {
-            book.pods.items[uid].namespace for node in enlarged for uid in self._residents(book, node).staying
-        }
+        namespaces = set()
+        for node, victims in offered.items():
+            staying, freed = self._residents(book, node).without(victims.uids)
+            if staying and not self._fits(applicant, book, node, freed):
+                namespaces |= {book.pods.items[uid].namespace for uid in staying}
         try:
             async with asyncio.timeout(_BUDGET_SECONDS):
                 return await read_budgets(tenant.client, namespaces) if namespaces else []
@@ -83,7 +86,7 @@ class Preemptor:
         earlier = book.holds.get(applicant.pod.uid)
         if not applicant.may_preempt or (earlier and earlier.kind is not HoldKind.NOMINATED):
             return None
-        if earlier is not None and self._is_coming(applicant, book, earlier):
+        if earlier is not None and self._is_coming(applicant, book, earlier, offered):
             # Victims that still stand are offered again, in case their deletion failed.
             staying = self._residents(book, earlier.node).staying
             standing = [book.pods.items[uid] for uid in earlier.victims if uid in staying]
@@ -105,11 +108,15 @@ class Preemptor:
         metrics.PREEMPTIONS.inc()
         return best if best.victims else None
 
-    def _is_coming(self, applicant: Applicant, book: Book, hold: Hold) -> bool:
-        staying, leaving = self._residents(book, hold.node)
-        return self._fits(
-            applicant, book, hold.node, leaving + [staying[uid] for uid in hold.victims if uid in staying]
-        )
+    def _is_coming(
+        self, applicant: Applicant, book: Book, hold: Hold, offered: Mapping[str, Victims]
+    ) -> bool:
+        if not self._fits(applicant, book, hold.node, []):
+            freed = self._residents(book, hold.node).without(hold.victims).leaving
+            return self._fits(applicant, book, hold.node, freed)
+        # The room is there. Either it came during this attempt, or the scheduler no longer wants the node.
+        outdated = any(uid not in book.pods.items for uid in offered.get(hold.node, Victims()).uids)
+        return outdated or book.ledger.clock() - hold.refused_at < _ATTEMPT_SECONDS
 
     def _plan(
         self,
@@ -120,14 +127,13 @@ class Preemptor:
         budgets: Sequence[Budget],
         spared: Container[str] = (),
     ) -> Plan | None:
-        staying, leaving = self._residents(book, node)
         pods = book.pods.items
         chosen = [pods[uid] for uid in offered.uids if uid in pods]
         if len(chosen) < len(offered.uids):
             return None
-        freed = leaving + [staying.pop(pod.uid) for pod in chosen if pod.uid in staying]
+        staying, freed = self._residents(book, node).without(offered.uids)
         if self._fits(applicant, book, node, freed):
-            return Plan(node, chosen, offered.violations) if chosen or leaving else None
+            return Plan(node, chosen, offered.violations) if chosen or freed else None
         # As the scheduler does: take every lesser pod, then spare the more important while it still fits.
         lesser = {
             uid: room
@@ -137,18 +143,19 @@ class Preemptor:
             and uid not in spared
             and not (book.is_host and isinstance(room, HostPod) and room.twin_of)
         }
-        if not self._fits(applicant, book, node, [*freed, *lesser.values()]):
+
+        def enough(uids: list[str]) -> bool:
+            return self._fits(applicant, book, node, freed + [lesser[uid] for uid in uids])
+
+        if not enough(list(lesser)):
             return None
         by_importance = sorted(
             lesser, key=lambda uid: (-pods[uid].priority, pods[uid].start_time or "~", uid)
         )
         protected = violators(budgets, [*offered.uids, *by_importance])
-        for uid in sorted(by_importance, key=lambda uid: uid not in protected):
-            room = lesser.pop(uid)
-            if not self._fits(applicant, book, node, [*freed, *lesser.values()]):
-                lesser[uid] = room
-        violations = max(offered.violations, len(violators(budgets, [*offered.uids, *lesser])))
-        return Plan(node, chosen + [pods[uid] for uid in lesser], violations)
+        added = _those_needed(sorted(by_importance, key=lambda uid: uid not in protected), enough)
+        violations = max(offered.violations, len(violators(budgets, [*offered.uids, *added])))
+        return Plan(node, chosen + [pods[uid] for uid in added], violations)
 
     def _fits(self, applicant: Applicant, book: Book, node: str, without: list[Hold | HostPod]) -> bool:
         return not (
@@ -190,3 +197,13 @@ class Preemptor:
                 else:
                     found.staying[hold.key] = hold
         return found
+
+
+def _those_needed(uids: list[str], enough: Callable[[list[str]], bool]) -> list[str]:
+    """Spare each pod in turn if the rest are still enough. Bisection finds the next that cannot be spared."""
+    needed: list[str] = []
+    while not enough(needed):
+        spared = bisect_left(range(len(uids)), True, key=lambda n: not enough(needed + uids[n + 1 :]))
+        needed.append(uids[spared])
+        uids = uids[spared + 1 :]
+    return needed

@@ -1,18 +1,20 @@
 """Filter: which of a request's nodes to offer the scheduler, and why not the others."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from extender import reboot_order
 from extender.applicant import Applicant
 from extender.fit import Fit, Obstacle
 from extender.rank import Strategies
 from extender.table import Mask, Rows
-from syncer.accounts import HoldKind
 from syncer.book import Book
 
 SOONER_REBOOT = Obstacle("node(s) reboot sooner than others on host", True)
+NO_MARGIN = Obstacle("node(s) might lack room for a LimitRange's defaults on host")
 
 
 class Sifted(NamedTuple):
@@ -43,14 +45,22 @@ class Sifter:
         if (worse := reboot_order.keep_best_group(self._table, applicant, rows, passing)) is not None:
             passing ^= worse
             refused.append((SOONER_REBOOT, worse))
-        count = int(np.count_nonzero(passing))
-
         if book is not None and (hold := book.reservations.get(applicant.pod.uid)):
-            held = passing & (rows == self._table.row_of.get(hold.node, 0))
-            if hold.kind is HoldKind.NOMINATED and np.count_nonzero(held):
-                return Sifted(held, 1, [])
+            here = rows == self._table.row_of.get(hold.node, -1)
+            if np.count_nonzero(here & passing):
+                return Sifted(here, 1, [])
+            if np.count_nonzero(here):
+                hold.refused_at = book.ledger.clock()
+        if book is not None and not book.is_located and book.ledger.limit_ranges.items:
+            largest = replace(applicant, size=book.largest_size_of(applicant.pod.footprint))
+            safe = passing & self._fit.passing(largest, book, rows)
+            if np.count_nonzero(safe):
+                refused.append((NO_MARGIN, passing ^ safe))
+                passing = safe
+
+        count = int(np.count_nonzero(passing))
         if 0 < self._shortlist < count and self._any_will_do(applicant, rows, passing):
-            return Sifted(self._next_in_turn(rows, passing), self._shortlist, [])
+            return Sifted(self._next_in_turn(applicant, book, rows, passing), self._shortlist, [])
         return Sifted(passing, count, refused)
 
     def _any_will_do(self, applicant: Applicant, rows: Rows, passing: Mask) -> bool:
@@ -59,11 +69,16 @@ class Sifter:
         tiers = reboot_order.tiers(self._table, applicant, rows[passing]) if applicant.offered_level else None
         return tiers is None or not (applicant.blocks_reboot or np.count_nonzero(tiers != tiers[0]))
 
-    def _next_in_turn(self, rows: Rows, passing: Mask) -> Mask:
+    def _next_in_turn(self, applicant: Applicant, book: Book | None, rows: Rows, passing: Mask) -> Mask:
         """The passing nodes that come next on the ring. The next shortlist starts where this one ends."""
         positions = passing.nonzero()[0]
-        lots = self._table.lot.take(rows.take(positions))
-        nearest = (lots - self._cursor).argpartition(self._shortlist)
+        rows_passing = rows.take(positions)
+        lots = self._table.lot.take(rows_passing)
+        distance: NDArray[Any] = lots - self._cursor
+        # Each untolerated soft taint puts a node a whole lap behind.
+        if (soft := self._table.bearings(applicant.tolerations, book, rows_passing).soft) is not None:
+            distance = distance + (soft << 32)
+        nearest = distance.argpartition(self._shortlist)
         self._cursor = lots[nearest[self._shortlist]]
         chosen = np.zeros(len(rows), np.bool_)
         chosen[positions.take(nearest[: self._shortlist])] = True

@@ -101,8 +101,7 @@ class Tenants:
         """Runs on standbys too, whose books must be right on the day that they lead."""
         while True:
             await asyncio.sleep(1)
-            for book in self._ledger.books.values():
-                book.expire()
+            self._ledger.expire(time.time())
 
     async def lead(self) -> None:
         """Runs for one term."""

@@ -21,7 +21,7 @@ from extender.applicant import Applicant
 from extender.fit import Fit
 from extender.table import Mask, Rows
 from extender.tenants import Tenant, Tenants
-from syncer.client import ApiError
+from syncer.client import PASSING, ApiError
 from syncer.pod_writes import touch
 from syncer.size import Size
 
@@ -220,6 +220,8 @@ class Waker:
             await touch(tenant.client, pod.namespace, pod.name, pod.uid)
             metrics.NUDGES.inc()
         except ApiError as error:
-            if error.status not in (404, 409, 422):
+            if error.status != 404:
                 log.warning("cannot wake a pod", extra={"tenant": tenant.name, "cause": str(error)})
+            # A pod whose patch is refused for good would take every turn from those behind it.
+            if error.status in PASSING:
                 self._queues.setdefault(tenant.name, _Queue()).parked.setdefault(pod.uid, parked)

@@ -42,6 +42,8 @@ def run(options: ServeOptions) -> None:
         if name in tenants:
             raise Problem(f"--tenant {name} is given twice; give each tenant a name of its own")
         tenants[name] = _credentials(kubeconfig, None, f"tenant {name}: ")
+    if not options.tenant_secrets and (unknown := sorted(settings.tenants.keys() - tenants.keys())):
+        raise Problem(f"the settings file names the tenant {unknown[0]!r}, but no --tenant does; correct one")
     with contextlib.closing(Listeners(options)) as sockets:
         # The modules loaded so far never die, and scanning them would stall the loop.
         gc.freeze()

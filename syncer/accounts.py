@@ -41,6 +41,14 @@ class Hold:
     # The host namespace whose quota it is charged to.
     namespace: str = ""
     warned: bool = False
+    # Read from the tenant's pods, not checked by this process, so it stands only as far as the rules allow.
+    adopted: bool = False
+    # When filter last turned its pod away from this node.
+    refused_at: float = float("-inf")
+
+    @property
+    def quota_size(self) -> Size:
+        return self.size
 
 
 class NodeAccount:

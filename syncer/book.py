@@ -53,8 +53,8 @@ class Book:
         self.reservations: dict[str, Hold] = {}
         # Called with each new hold, so that the rebalancer can follow a move to its replacement.
         self.hold_listeners: list[Callable[[Hold], None]] = []
-        # Bound pods that are due a hold, but past the bound or the quota. A dict keeps their order.
-        self._waiting: dict[str, None] = {}
+        # Bound pods that are past the bound on holds or the quota, each with any hold that it has lost.
+        self._waiting: dict[str, Hold | None] = {}
         self._rules: CopyRules | None = None
         self.apply_rules()
 
@@ -72,6 +72,13 @@ class Book:
     def size_of(self, footprint: Footprint) -> Size:
         """The size that a pod of this tenant has on the host."""
         return size_of(footprint, self._rules)
+
+    def largest_size_of(self, footprint: Footprint) -> Size:
+        """The most that any of the host's LimitRanges could make of a pod."""
+        limits = tuple(
+            {limit: None for each in self.ledger.limit_ranges.items.values() for limit in each.limits}
+        )
+        return size_of(footprint, CopyRules(limits, self.registration.extra_requests))
 
     def twin(self, uid: str, node: str) -> HostPod | None:
         account = self.ledger.accounts.get(node)
@@ -95,7 +102,7 @@ class Book:
         account = self.ledger.namespaces.get(self.namespace)
         if account is None or not account.used:
             return ""
-        return account.refusal(size, [each.size for each in without], plus)
+        return account.refusal(size, [each.quota_size for each in without], plus)
 
     def hold(self, hold: Hold) -> Hold:
         """Enter a hold in place of any other with its key. The caller has checked that it fits."""
@@ -168,30 +175,29 @@ class Book:
         rules = CopyRules(account.limits if account else (), extra.extra_requests, extra.extra_limits)
         # The host's own pods have been through its admission already.
         self._rules = None if self.is_host else rules
+        nominees = []
         for hold in list(self.holds.values()):
             self._strike(hold)
-            if hold.kind is HoldKind.PRESET:
-                self._waiting[hold.key] = None
-            else:
+            if not hold.adopted:
                 hold.size = self.size_of(hold.footprint)
                 self.hold(hold)
+            elif hold.kind is HoldKind.NOMINATED:
+                nominees.append(hold)
+            else:
+                self._waiting[hold.key] = hold
         self.adopt_waiting()
+        for hold in nominees:
+            self._follow_nomination(self.pods.items[hold.key], hold.node, hold.since)
         self.ledger.announce_room()
 
     def adopt_waiting(self) -> None:
         """Give holds to bound pods that were past the bound or the quota, as far as there is leave now."""
-        adopted, refused = [], set()
-        for uid in self._waiting:
-            if len(self.holds) >= MAX_HOLDS:
-                break
-            pod = self.pods.items[uid]
-            if pod.footprint in refused or self.refusal(self.size_of(pod.footprint)):
-                refused.add(pod.footprint)
-            else:
-                self.hold_for(pod, pod.node, HoldKind.BOUND if pod.scheduled else HoldKind.PRESET)
-                adopted.append(uid)
-        for uid in adopted:
-            del self._waiting[uid]
+        if not self._waiting or len(self.holds) - len(self.reservations) >= MAX_HOLDS:
+            return
+        refused = set()
+        for pod in sorted(map(self.pods.items.__getitem__, self._waiting), key=_not_scheduled):
+            if (pod.footprint, pod.scheduled) not in refused and not self._try_adopt(pod):
+                refused.add((pod.footprint, pod.scheduled))
 
     def is_overdue(self, hold: Hold) -> bool:
         return self.ledger.clock() - hold.since >= PATIENCE
@@ -219,7 +225,7 @@ class Book:
         self.ledger.owners[uid] = self
         self.reconcile(uid)
         if new.nominated and not new.node and (old is None or old.nominated != new.nominated):
-            self._follow_nomination(new)
+            self._follow_nomination(new, new.nominated, self.ledger.clock())
 
     def _reconcile_bound(self, pod: TenantPod, hold: Hold | None) -> None:
         if hold is None and pod.start_time and self.is_located:
@@ -231,36 +237,57 @@ class Book:
             if hold.kind not in (HoldKind.BOUND, HoldKind.PRESET):
                 self.hold_for(pod, pod.node, HoldKind.BOUND)
             elif hold.footprint != pod.footprint:
-                self.hold_for(pod, pod.node, hold.kind).since = hold.since
+                self._strike(hold)
+                hold.footprint, hold.size = pod.footprint, self.size_of(pod.footprint)
+                self.hold(hold)
         else:
             self.release(hold)
-            if not pod.start_time:
+            # On the host, another tenant's twin is covered by that tenant's hold until it is seen.
+            if not (pod.start_time or pod.terminating or (self.is_host and pod.is_twin)):
                 self._adopt(pod)
 
     def _adopt(self, pod: TenantPod) -> None:
-        size = self.size_of(pod.footprint)
-        refusal = self.refusal(size)
-        if pod.scheduled and refusal not in ("", ONE_AT_A_TIME):
-            # After a restart, pods that went round the scheduler must not crowd out those that hostfit bound.
-            for preset in [hold for hold in self.holds.values() if hold.kind is HoldKind.PRESET]:
-                self._strike(preset)
-                self._waiting[preset.key] = None
-            refusal = self.refusal(size)
-        if not refusal or (pod.scheduled and refusal == ONE_AT_A_TIME):
-            self.hold_for(pod, pod.node, HoldKind.BOUND if pod.scheduled else HoldKind.PRESET)
-        else:
-            self._waiting[pod.uid] = None
-        if pod.scheduled:
+        if self._try_adopt(pod):
+            return
+        self._waiting[pod.uid] = None
+        # After a restart, pods that went round the scheduler must not crowd out those that hostfit bound.
+        if pod.scheduled and (
+            presets := [hold for hold in self.holds.values() if hold.kind is HoldKind.PRESET]
+        ):
+            for hold in presets:
+                self._strike(hold)
+                self._waiting[hold.key] = hold
             self.adopt_waiting()
 
-    def _follow_nomination(self, pod: TenantPod) -> None:
-        if pod.ended or pod.uid in self.holds or self.twin(pod.uid, pod.nominated):
+    def _try_adopt(self, pod: TenantPod) -> bool:
+        # The host's quota knows nothing of reservations, so it will admit a scheduled pod's twin beside them.
+        ignored = list(self.reservations.values()) if pod.scheduled else []
+        refusal = self.refusal(self.size_of(pod.footprint), ignored)
+        if refusal and not (pod.scheduled and refusal == ONE_AT_A_TIME):
+            return False
+        hold = self.hold_for(pod, pod.node, HoldKind.BOUND if pod.scheduled else HoldKind.PRESET)
+        hold.adopted = True
+        if earlier := self._waiting.pop(pod.uid, None):
+            hold.since, hold.warned = earlier.since, earlier.warned
+        return True
+
+    def _follow_nomination(self, pod: TenantPod, node: str, since: float) -> None:
+        if pod.ended or pod.uid in self.holds or self.twin(pod.uid, node):
             return
-        # The victims still count against the quota, so only the bound on holds applies.
-        if self.refusal(self.size_of(pod.footprint)) not in (TOO_MANY_HOLDS, ONE_AT_A_TIME):
-            self.hold_for(pod, pod.nominated, HoldKind.NOMINATED)
+        # Its victims still count against the quota. Any of the tenant's pods on that node may be among them.
+        account = self.ledger.accounts.get(node)
+        there = (
+            [each for each in account.pods.values() if each.namespace == self.namespace] if account else []
+        )
+        if not self.refusal(self.size_of(pod.footprint), there):
+            hold = self.hold_for(pod, node, HoldKind.NOMINATED)
+            hold.adopted, hold.since = True, since
 
     def _strike(self, hold: Hold) -> None:
         del self.holds[hold.key]
         self.reservations.pop(hold.key, None)
         self.ledger.strike_hold(hold)
+
+
+def _not_scheduled(pod: TenantPod) -> bool:
+    return not pod.scheduled

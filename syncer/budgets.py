@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from syncer.client import Client, path_to
+from syncer.nesting import any_depth_decoder
 from syncer.objects import Metadata, Wire
 from syncer.reflector import list_pages
 from syncer.selectors import LabelSelector
@@ -46,14 +47,14 @@ def violators(budgets: Iterable[Budget], victims: Collection[str]) -> set[str]:
 async def read_budgets(client: Client, namespaces: Collection[str]) -> list[Budget]:
     selectors: dict[str, list[tuple[LabelSelector, Budget]]] = {}
     async for _, page in list_pages(client, path_to("poddisruptionbudgets", group="policy/v1"), {}):
-        for found in (msgspec.json.decode(raw, type=_Budget) for raw in page):
+        for found in map(any_depth_decoder(_Budget), page):
             if found.spec.selector is not None and found.metadata.namespace in namespaces:
                 budget = Budget(found.status.disruptions_allowed, set())
                 selectors.setdefault(found.metadata.namespace, []).append((found.spec.selector, budget))
     for namespace, here in selectors.items():
         async for _, page in list_pages(client, path_to("pods", namespace), {}):
-            for pod in (msgspec.json.decode(raw, type=_Labelled).metadata for raw in page):
+            for pod in map(any_depth_decoder(_Labelled), page):
                 for selector, budget in here:
-                    if selector.matches(pod.labels or {}):
-                        budget.covered.add(pod.uid)
+                    if selector.matches(pod.metadata.labels or {}):
+                        budget.covered.add(pod.metadata.uid)
     return [budget for here in selectors.values() for _, budget in here]

@@ -12,6 +12,8 @@ from yarl import URL
 from syncer.credentials import Credentials
 
 PAGE_SIZE = 500
+# Failures that say nothing about the object, and can be waited out. A webhook that fails gives 500.
+PASSING = (0, 401, 408, 429, 502, 503, 504)
 _MERGE_PATCH = "application/merge-patch+json"
 
 

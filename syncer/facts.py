@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from datetime import datetime
 from enum import IntEnum
 
 import msgspec
@@ -9,7 +10,7 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from syncer.footprint import Footprint, footprint_of
-from syncer.objects import Node, Pod, is_true
+from syncer.objects import Identity, Node, Pod, is_true
 from syncer.quantity import parse_list, to_units
 from syncer.size import ENDED, Size, size_of
 from syncer.taints import Taint
@@ -63,6 +64,13 @@ class HostPod(Struct, frozen=True, gc=False):
     # The UID of the tenant pod that this is a copy of.
     twin_of: str = ""
     terminating: bool = False
+    # A quota stops counting a pod that is still terminating at this Unix time, as on a lost node.
+    grace_ends: float | None = None
+    is_past_grace: bool = False
+
+    @property
+    def quota_size(self) -> Size:
+        return ENDED if self.is_past_grace else self.size
 
 
 class TenantPod(Struct, frozen=True, gc=False):
@@ -79,6 +87,7 @@ class TenantPod(Struct, frozen=True, gc=False):
     ended: bool = False
     terminating: bool = False
     nominated: str = ""
+    is_twin: bool = False
 
 
 SignReader = Callable[[Node], tuple[RebootSign, ...]]
@@ -106,6 +115,16 @@ def host_pod_facts(pod: Pod) -> HostPod:
         ENDED if pod.status.phase in _ENDED_PHASES else size_of(footprint_of(pod)),
         metadata.annotations.get(TWIN_OF, "") if metadata.annotations else "",
         metadata.deletion_timestamp is not None,
+        _grace_ends(metadata),
+    )
+
+
+def _grace_ends(metadata: Identity) -> float | None:
+    if metadata.deletion_timestamp is None or metadata.deletion_grace_period_seconds is None:
+        return None
+    return (
+        datetime.fromisoformat(metadata.deletion_timestamp).timestamp()
+        + metadata.deletion_grace_period_seconds
     )
 
 
@@ -129,6 +148,7 @@ def tenant_pod_facts(pod: Pod) -> TenantPod:
         status.phase in _ENDED_PHASES,
         metadata.deletion_timestamp is not None,
         status.nominated_node_name,
+        TWIN_OF in (metadata.annotations or ()),
     )
 
 

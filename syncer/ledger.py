@@ -7,6 +7,8 @@ here does I/O, awaits or reads a clock of its own, so every method is atomic to 
 
 from collections.abc import Callable, Mapping
 
+from msgspec.structs import replace
+
 from syncer.accounts import Hold, NodeAccount
 from syncer.book import Book, Registration
 from syncer.facts import HostPod, NodeFacts, RebootState
@@ -28,6 +30,7 @@ class Ledger:
         self.books: dict[str, Book] = {}
         # The book that has the tenant pod with each UID.
         self.owners: dict[str, Book] = {}
+        self._in_grace: dict[str, float] = {}
         # Listeners run in the middle of a change, so they only take note and read the ledger later.
         self.node_listeners: list[Callable[[str], None]] = []
         self.room_listeners: list[Callable[[], None]] = []
@@ -44,6 +47,13 @@ class Ledger:
 
     def remove_tenant(self, name: str) -> None:
         self.books.pop(name).close()
+
+    def expire(self, unix_time: float) -> None:
+        """Do what falls due with time, not with an event."""
+        for uid in [uid for uid, ends in self._in_grace.items() if ends < unix_time]:
+            self.pods.put(uid, replace(self.pods.items[uid], is_past_grace=True))
+        for book in self.books.values():
+            book.expire()
 
     def set_reboot(self, node: str, state: RebootState) -> None:
         account = self.accounts.get(node)
@@ -92,12 +102,17 @@ class Ledger:
                 for tenant_uid in (old.twin_of, uid):
                     if book := self.owners.get(tenant_uid):
                         book.reconcile(tenant_uid)
-            if new is None or new.size != old.size:
+            if new is None or (new.size, new.quota_size) != (old.size, old.quota_size):
                 self._quota_freed(old.namespace)
                 self.announce_room()
 
     def _charge_pod(self, pod: HostPod, count: int) -> None:
-        self._charge_namespace(pod.namespace, pod.size, count)
+        self._charge_namespace(pod.namespace, pod.quota_size, count)
+        if pod.grace_ends is not None and not pod.is_past_grace:
+            if count > 0:
+                self._in_grace[pod.uid] = pod.grace_ends
+            else:
+                del self._in_grace[pod.uid]
         if not pod.node:
             return
         account = self._account(pod.node)

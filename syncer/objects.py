@@ -25,6 +25,7 @@ class Identity(Wire):
     uid: str = ""
     resource_version: str = ""
     deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
 
     @property
     def version(self) -> int:

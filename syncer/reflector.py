@@ -18,6 +18,7 @@ import msgspec
 
 from syncer.client import PAGE_SIZE, ApiError, Client
 from syncer.mirror import Fact, Mirror
+from syncer.nesting import any_depth_decoder
 from syncer.objects import Identity, Wire, version_number
 
 log = logging.getLogger(__name__)
@@ -58,9 +59,9 @@ class _Page(Wire):
     items: list[msgspec.Raw] | None = None
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_page = msgspec.json.Decoder(_Page).decode
-_decode_named = msgspec.json.Decoder(_Named).decode
+_decode_event = any_depth_decoder(_Event)
+_decode_page = any_depth_decoder(_Page)
+_decode_named = any_depth_decoder(_Named)
 
 
 def by_uid(metadata: Identity) -> str:
@@ -78,11 +79,14 @@ async def list_pages(
     query = {**params, "limit": str(PAGE_SIZE)}
     while True:
         timeout = aiohttp.ClientTimeout(total=120, sock_connect=10, sock_read=20)
-        async with client.open("GET", path, timeout, params=query) as response:
+        # A TLS connection keeps buffers as large as its largest answer, so no watch may inherit this one.
+        async with client.open(
+            "GET", path, timeout, params=query, headers={"Connection": "close"}
+        ) as response:
             body = await response.read()
         try:
             page = _decode_page(body)
-        except msgspec.DecodeError as error:
+        except ValueError as error:
             raise ApiError(0, f"the answer is not a Kubernetes list ({error})") from None
         yield page.metadata.resource_version, page.items or []
         if not page.metadata.token:
@@ -116,7 +120,7 @@ class Reflector(Generic[Object, Fact]):
         self.error: ApiError | None = None
         self.quiet = False
         self.relists = 0
-        self._decode = msgspec.json.Decoder(kind).decode
+        self._decode = any_depth_decoder(kind)
         self._distill = distill
         self._key = key
         self._params = dict(params or {})
@@ -134,7 +138,8 @@ class Reflector(Generic[Object, Fact]):
         while True:
             started = time.monotonic()
             try:
-                if not self._version:
+                # After a long gap, nothing in a resumed watch would show when its backlog has ended.
+                if not (self._version and self.is_current):
                     await self._relist()
                 await self._watch()
             except ApiError as error:
@@ -246,7 +251,7 @@ class Reflector(Generic[Object, Fact]):
     def _apply(self, line: bytes) -> None:
         try:
             event = _decode_event(line)
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             self._version = ""
             raise ApiError(0, f"the watch sent something that is not an event ({error})") from None
         if event.type == "ERROR":
@@ -277,6 +282,6 @@ class Reflector(Generic[Object, Fact]):
 
 
 def identity_of(raw: msgspec.Raw) -> Identity:
-    with contextlib.suppress(ValueError, RecursionError):
+    with contextlib.suppress(ValueError):
         return _decode_named(raw).metadata
     return Identity()

@@ -1,6 +1,7 @@
 """A ledger that tests feed with objects by hand, on a clock that they set."""
 
 import itertools
+from datetime import UTC, datetime
 
 import msgspec
 import orjson
@@ -15,6 +16,8 @@ from syncer.ledger import Ledger
 from syncer.limit_ranges import LimitRangeObject, limit_range_facts
 from syncer.objects import Node, Pod
 from syncer.quotas import QuotaObject, quota_facts
+
+DELETED_AT = 1_800_000_000
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
@@ -63,7 +66,8 @@ class World:
         pod = objects.pod(name, **options)
         pod["metadata"] |= {"uid": name, "resourceVersion": str(next(self._versions))}
         if terminating:
-            pod["metadata"]["deletionTimestamp"] = "2027-01-01T00:00:00Z"
+            deleted_at = datetime.fromtimestamp(DELETED_AT, UTC).isoformat()
+            pod["metadata"] |= {"deletionTimestamp": deleted_at, "deletionGracePeriodSeconds": 30}
         return decoded(pod | {"status": status or {}})
 
     def applicant(self, name="new", book=None, **options):

@@ -145,3 +145,13 @@ def test_a_stream_of_new_names_resources_and_taints_leaves_nothing_behind():
     table = world.fit.table
     assert len(table.all_rows()) <= 3
     assert (table.free, table.port_rows, table.row_of, world.ledger.accounts) == ({}, {}, {}, {})
+
+
+@pytest.mark.parametrize(("default", "offered"), [("1", [False, True]), ("64", [True, True])])
+def test_a_first_pod_prefers_nodes_with_room_for_any_namespaces_defaults(default, offered):
+    world = World(node("full", cpu="1"), node("free", cpu="1"))
+    world.host_pod("hog", cpu="1", node="full")
+    world.limit_range("somewhere", defaultRequest={"cpu": default})
+    book = world.ledger.add_tenant("a")
+    rows = world.fit.table.rows(["full", "free"])
+    assert list(world.advice.sifter.sift(world.applicant(book=book), book, rows).passing) == offered

@@ -89,3 +89,15 @@ def test_another_node_is_chosen_once_the_room_is_no_longer_coming(scene):
     scene.host_pod("intruder", cpu="3", node="n0")
     assert scene.preempt(BOTH) == ("n1", ["b4"])
     assert scene.ledger.accounts["n0"].holds == []
+
+
+def test_another_node_is_chosen_when_the_room_has_come_and_the_scheduler_will_not_take_it(scene):
+    scene.preempt(BOTH)
+    scene.book.pods.put("a1", None)
+    urgent = scene.applicant("urgent", scene.book, cpu="1", priority=100)
+    assert not scene.advice.sifter.sift(urgent, scene.book, scene.fit.table.rows(["n0"])).passed
+    scene.ledger.pods.put("a1-twin", None)
+    assert scene.preempt({"n1": Victims(("b4",))}) is None, "the room came between filter and preempt"
+    scene.now += 2
+    assert scene.preempt(BOTH) is None, "the scheduler has not seen its victim go"
+    assert scene.preempt({"n1": Victims(("b4",))}) == ("n1", ["b4"])

@@ -55,3 +55,11 @@ def test_the_shortlist_comes_from_the_best_reboot_group(world):
     chosen = world.filter(pod("p"))["NodeNames"]
     assert len(chosen) == 100
     assert set(chosen) <= set(NAMES[:150])
+
+
+def test_the_few_nodes_without_a_soft_taint_are_on_every_shortlist(world):
+    for name in NAMES[3:]:
+        world.put_node(node(name, taints=[objects.taint("soft", "PreferNoSchedule")]))
+    for _ in range(5):
+        chosen = world.filter(pod("p"))["NodeNames"]
+        assert (chosen[:3], len(chosen)) == (NAMES[:3], 100)

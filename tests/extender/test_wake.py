@@ -132,3 +132,13 @@ async def test_a_nudge_that_fails_is_tried_again(scene):
     assert await scene.round() == []
     scene.now += 0.5
     assert await scene.round() == ["a1"]
+
+
+async def test_a_pod_that_may_not_be_patched_does_not_block_those_behind_it(scene):
+    scene.failures.append(ApiError(403, "denied"))
+    scene.park("a-denied", priority=9)
+    scene.park("a-next")
+    scene.end(0)
+    await scene.round()
+    scene.now += 0.5
+    assert await scene.round() == ["a-next"]

@@ -5,7 +5,8 @@ import pytest
 from hostfit.sandbox import container, node
 from syncer.accounts import Hold, HoldKind
 from syncer.book import MAX_HOLDS, ONE_AT_A_TIME, PATIENCE, TOO_MANY_HOLDS, Registration
-from tests.world import SCHEDULED, STARTED, World
+from syncer.facts import TWIN_OF
+from tests.world import DELETED_AT, SCHEDULED, STARTED, World
 
 
 @pytest.fixture
@@ -199,3 +200,49 @@ def test_a_moves_hold_passes_to_one_pod_of_its_controller(world, book):
     for name, controller in [("stranger", "db"), ("first", "web"), ("second", "web")]:
         book.inherit(world.tenant_pod(book, name, cpu="1"), controller)
     assert [(hold.key, hold.move) for hold in book.holds.values()] == [("first", "m")]
+
+
+def test_after_a_restart_a_nomination_does_not_use_up_a_bound_pods_quota(world, book):
+    world.quota("a", {"pods": "2"})
+    world.twin("victim", cpu="1", node="n0", terminating=True)
+    world.tenant_pod(book, "urgent", cpu="1", status={"nominatedNodeName": "n0"})
+    world.tenant_pod(book, "bound", cpu="1", node="n1", status=SCHEDULED)
+    assert book.holds.keys() == {"urgent", "bound"}
+
+
+@pytest.mark.parametrize("quota_first", [True, False])
+@pytest.mark.parametrize(
+    "state", [{"node": "n0", "status": SCHEDULED}, {"status": {"nominatedNodeName": "n0"}}]
+)
+def test_rebuilt_holds_stay_within_the_quota_whichever_list_comes_first(world, book, quota_first, state):
+    if quota_first:
+        world.quota("a", {"pods": "3"})
+    for index in range(20):
+        world.tenant_pod(book, f"p{index}", cpu="1", **state)
+    world.quota("a", {"pods": "3"})
+    assert len(book.holds) == 3
+
+
+def test_a_twin_stuck_past_its_grace_period_frees_quota_but_not_its_node(world, book):
+    world.quota("a", {"pods": "1"})
+    world.twin("stuck", cpu="1", node="n0", terminating=True)
+    world.ledger.expire(DELETED_AT + 30)
+    assert refusal(world, book)
+    world.ledger.expire(DELETED_AT + 31)
+    assert (refusal(world, book), world.free("n0")) == ("", 3000)
+
+
+def test_a_terminating_pod_is_not_held_again_when_its_twin_goes(world, book):
+    world.twin("p", cpu="1", node="n0")
+    world.tenant_pod(book, "p", cpu="1", node="n0", status=SCHEDULED, terminating=True)
+    world.ledger.pods.put("p-twin", None)
+    assert not book.holds
+
+
+def test_the_host_as_a_tenant_holds_nothing_for_another_tenants_twin(world, book):
+    own = world.ledger.add_tenant("host")
+    world.host_pod("native", node="n1")
+    world.tenant_pod(own, "native", node="n1")
+    world.tenant_pod(book, "p", cpu="1", node="n0", status=SCHEDULED)
+    world.tenant_pod(own, "p-twin", cpu="1", node="n0", annotations={TWIN_OF: "p"})
+    assert world.free("n0") == 3000

@@ -136,3 +136,18 @@ async def test_a_relist_too_large_for_one_step_ends_whole():
     names = [f"p{index:04}" for index in range(1500)]
     seen = await play(page(item("old")), failure(410), page(*map(item, names)))
     assert (seen[-1]["known"], seen[-1]["current"]) == (names, True)
+
+
+async def test_a_pod_nested_as_deeply_as_the_api_allows_is_still_counted():
+    def deep(name):
+        found = item(name, annotations={"brackets": '"}]\\'})
+        found["metadata"]["managedFields"] = [
+            {"fieldsV1": orjson.Fragment(b'{"f:a":' * 9990 + b"{}" + b"}" * 9990)}
+        ]
+        return found
+
+    listed = web.Response(
+        body=orjson.dumps({"metadata": {"resourceVersion": "1"}, "items": [deep("a"), item("b")]})
+    )
+    seen = await play(listed, stream(("ADDED", deep("c"))))
+    assert seen[-1]["known"] == ["a", "b", "c"]
