@@ -1,4 +1,4 @@
-"""Finds the rows of a long JSON list of node names without making a Python object for each.
+"""Reads and writes long JSON lists of node names without making a Python object for each.
 
 How this works. The text between two commas is cut out as a few 64-bit words, hashed, looked up, and then
 compared byte for byte with the name found. Whatever does not match exactly (an unknown node, an escape, white
@@ -20,7 +20,7 @@ class NameIndex:
 
     def __init__(self, names: Sequence[str]) -> None:
         quoted = [orjson.dumps(name) if name else b"\xff" for name in names]
-        self.names = np.array(names, object)
+        self._lengths = np.fromiter(map(len, quoted), np.intp, len(quoted))
         self._width = width = -(-max(map(len, quoted)) // 8) * 8
         self._words = np.array(quoted, f"S{width}").view(np.uint64).reshape(len(names), -1)
         # Row n keeps the first n bytes.
@@ -37,14 +37,13 @@ class NameIndex:
     def rows(self, array: memoryview) -> NDArray[np.intp] | None:
         text = b"".join((array[:-1], b",", bytes(self._width)))
         ends = (np.frombuffer(text, np.uint8) == _COMMA).nonzero()[0]
-        if len(ends) > len(self.names):
+        if len(ends) > len(self._lengths):
             return None
         starts = np.concatenate(((0,), ends[:-1])) + 1
         lengths = ends - starts
         if text[:2] != b'["' or lengths.max() > self._width:
             return None
-        windows = np.ndarray(len(array) + 1, f"V{self._width}", text, strides=(1,))
-        words = windows[starts].view(np.uint64).reshape(len(starts), -1)
+        words = _windows(text, self._width)[starts].view(np.uint64).reshape(len(starts), -1)
         words &= self._keep.take(lengths, 0)
         hashes = self._hash(words)
         rows = self._slots.take((hashes >> self._shift).view(np.int64)).astype(np.intp)
@@ -52,7 +51,24 @@ class NameIndex:
         rows[displaced] = self._by_hash.take(self._sorted.searchsorted(hashes.take(displaced)), mode="clip")
         return rows if self._words.take(rows, 0).tobytes() == words.tobytes() else None
 
+    def spell(self, rows: NDArray[np.intp], after: NDArray[np.bytes_]) -> memoryview:
+        """The quoted names, each followed by its own element of `after`, or by the only one."""
+        if not len(rows):
+            return memoryview(b"")
+        spans = self._lengths.take(rows) + after.itemsize
+        ends = spans.cumsum()
+        text = np.empty(ends[-1] + self._width, np.uint8).data
+        # Names are written in order at full width, so each one's padding is overwritten by what follows it.
+        _windows(text, self._width)[ends - spans] = self._words.take(rows, 0).view(f"V{self._width}")[:, 0]
+        _windows(text, after.itemsize)[ends - after.itemsize] = after.view(f"V{after.itemsize}")
+        return text[: ends[-1]]
+
     def _hash(self, words: NDArray[np.uint64]) -> NDArray[np.uint64]:
         # A product never carries a word's high bytes downwards, so they are folded down first.
         hashes: NDArray[np.uint64] = (words ^ (words >> np.uint64(32))) @ self._factors
         return hashes
+
+
+def _windows(text: bytes | memoryview, width: int) -> NDArray[np.void]:
+    """Element n is the `width` bytes that start at byte n."""
+    return np.ndarray(len(text) - width + 1, f"V{width}", text, strides=(1,))

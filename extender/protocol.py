@@ -1,7 +1,6 @@
 """The scheduler's extender protocol: its requests decoded, and replies encoded."""
 
 from collections.abc import Callable
-from itertools import compress
 from operator import attrgetter
 from typing import TypeVar
 
@@ -10,6 +9,7 @@ import orjson
 from msgspec import Raw, Struct, field
 
 from extender.applicant import BadRequest
+from extender.candidates import Candidates, Decoded, Indexed, Text
 from extender.sift import Sifted
 from extender.table import Rows, Table
 from syncer.objects import Identity, Pod, Wire
@@ -18,7 +18,7 @@ MAX_NODES = 200_000
 # From about 400 names, the index is faster than decoding them. The upper end bounds its arrays.
 _INDEXED_BYTES = range(24 << 10, 4 << 20)
 
-Decoded = TypeVar("Decoded")
+Message = TypeVar("Message")
 
 
 class _Message(Struct, rename="pascal", gc=False):
@@ -34,7 +34,7 @@ class _Named(Wire):
     metadata: Identity
 
 
-class NodesArgs(_Message):
+class _NodesArgs(_Message):
     pod: Pod
     node_names: list[str] | None = None
     nodes: _NodeList | None = None
@@ -79,10 +79,10 @@ class Victims(Struct, frozen=True):
     violations: int = 0
 
 
-def _decoder(kind: type[Decoded], what: str = "request") -> Callable[[bytes | Raw], Decoded]:
+def _decoder(kind: type[Message], what: str = "request") -> Callable[[bytes | Raw], Message]:
     decode = msgspec.json.Decoder(kind).decode
 
-    def checked(body: bytes | Raw) -> Decoded:
+    def checked(body: bytes | Raw) -> Message:
         try:
             return decode(body)
         except ValueError as error:
@@ -94,7 +94,7 @@ def _decoder(kind: type[Decoded], what: str = "request") -> Callable[[bytes | Ra
 
 
 decode_pod = _decoder(Pod, "pod")
-_decode_nodes_args = _decoder(NodesArgs)
+_decode_nodes_args = _decoder(_NodesArgs)
 _decode_raw_names_args = _decoder(_RawNamesArgs)
 _decode_bind_args = _decoder(BindArgs)
 _decode_preempt_args = _decoder(_PreemptArgs)
@@ -102,24 +102,23 @@ _decode_node = _decoder(_Named, "node in Nodes.items")
 _name_of = attrgetter("metadata.name")
 
 
-def decode_nodes_args(body: bytes, table: Table) -> tuple[NodesArgs, list[str], Rows]:
-    """A filter or prioritize request, and the names and rows of its nodes."""
+def decode_nodes_args(body: bytes, table: Table) -> tuple[Pod, Candidates]:
+    """A filter or prioritize request."""
     # A scheduler puts `NodeNames` last, so whole Nodes are not read twice.
     if len(body) in _INDEXED_BYTES and body.endswith(b'"]}') and (index := table.index()):
         raw = _decode_raw_names_args(body)
         if (rows := index.rows(memoryview(raw.node_names))) is not None:
-            found = index.names.take(rows).tolist()
-            return NodesArgs(raw.pod, found), found, rows
+            return raw.pod, Indexed(index, rows)
     args = _decode_nodes_args(body)
-    if args.node_names is not None:
-        names = args.node_names
-    elif args.nodes is not None:
-        names = list(map(_name_of, map(_decode_node, (args.nodes.items or [])[: MAX_NODES + 1])))
-    else:
-        raise BadRequest("bad request: one of `NodeNames` and `Nodes` is required")
+    names, nodes = args.node_names, None
+    if names is None:
+        if args.nodes is None:
+            raise BadRequest("bad request: one of `NodeNames` and `Nodes` is required")
+        nodes = args.nodes.items or []
+        names = list(map(_name_of, map(_decode_node, nodes[: MAX_NODES + 1])))
     if len(names) > MAX_NODES:
         raise BadRequest(f"bad request: `NodeNames` or `Nodes` has more than {MAX_NODES} entries")
-    return args, names, table.rows(names)
+    return args.pod, Decoded(table, names, nodes)
 
 
 def decode_bind_args(body: bytes) -> BindArgs:
@@ -142,28 +141,26 @@ def decode_preempt_args(body: bytes) -> tuple[Pod, dict[str, Victims]]:
     return args.pod, offered
 
 
-def encode_filter(args: NodesArgs, names: list[str], sifted: Sifted) -> bytes:
-    failed: dict[str, str] = {}
-    unresolvable: dict[str, str] = {}
+def encode_filter(candidates: Candidates, sifted: Sifted) -> bytes:
+    failed: tuple[list[Text], list[Text]] = ([], [])
     for obstacle, mask in sifted.refused:
-        reasons = dict.fromkeys(compress(names, mask.tobytes()), obstacle.reason)
-        (unresolvable if obstacle.unresolvable else failed).update(reasons)
-    reply: dict[str, object] = {
-        "FailedNodes": failed,
-        "FailedAndUnresolvableNodes": unresolvable,
-        "Error": "",
-    }
-    if args.node_names is None and args.nodes is not None:
-        items = b",".join(compress(args.nodes.items or (), sifted.passing.tobytes()))
-        reply["Nodes"] = orjson.Fragment(b'{"items":[%b]}' % items)
-    else:
-        reply["NodeNames"] = list(compress(names, sifted.passing.tobytes()))
-    return orjson.dumps(reply)
+        if reasons := candidates.with_reason(mask, obstacle.reason):
+            failed[obstacle.unresolvable].append(reasons)
+    return b"".join(
+        (
+            b'{"NodeNames":[' if candidates.nodes is None else b'{"Nodes":{"items":[',
+            candidates.listed(sifted.passing),
+            b'],"FailedNodes":{' if candidates.nodes is None else b']},"FailedNodes":{',
+            b",".join(failed[False]),
+            b'},"FailedAndUnresolvableNodes":{',
+            b",".join(failed[True]),
+            b'},"Error":""}',
+        )
+    )
 
 
-def encode_scores(entries: list[str]) -> bytes:
-    """Each entry is empty, or a JSON object and a comma."""
-    return b"".join((b"[", memoryview("".join(entries).encode())[:-1], b"]"))
+def encode_scores(candidates: Candidates, points_off: Rows) -> bytes:
+    return b"".join((b"[", *candidates.scored(points_off), b"]"))
 
 
 def encode_preempt(chosen: dict[str, Victims]) -> bytes:

@@ -86,10 +86,6 @@ class Table:
             self._index, self._indexed_at = NameIndex(self.names), self.ledger.clock()
         return self._index
 
-    def score_entries(self, rows: Rows, points_off: Rows) -> list[str]:
-        entries: list[str] = self.score_text.take(rows * (TOP_SCORE + 1) + points_off).tolist()
-        return entries
-
     def all_rows(self) -> Rows:
         """Every row by its number. Those that no node has read as row 0."""
         self.refresh()

@@ -28,20 +28,19 @@ class Advice:
         self.ranker = Ranker(self.fit, strategies)
 
     def filter(self, body: bytes) -> bytes:
-        args, names, rows = protocol.decode_nodes_args(body, self.table)
-        sifted = self.sifter.sift(applicant_from(args.pod, self.ledger), None, rows)
+        pod, candidates = protocol.decode_nodes_args(body, self.table)
+        sifted = self.sifter.sift(applicant_from(pod, self.ledger), None, candidates.rows)
         if not sifted.passed:
             _count_refusal(sifted, self.table)
-        return protocol.encode_filter(args, names, sifted)
+        return protocol.encode_filter(candidates, sifted)
 
     def prioritize(self, body: bytes, tenant: Tenant | None = None) -> bytes:
-        args, names, rows = protocol.decode_nodes_args(body, self.table)
+        pod, candidates = protocol.decode_nodes_args(body, self.table)
         book = tenant.book if tenant else None
-        applicant = applicant_from(args.pod, self.ledger, book)
-        if not names:
-            return protocol.encode_scores([])
-        points_off = self.ranker.points_off(applicant, book, rows)
-        return protocol.encode_scores(self.table.score_entries(rows, points_off))
+        applicant = applicant_from(pod, self.ledger, book)
+        rows = candidates.rows
+        points_off = self.ranker.points_off(applicant, book, rows) if len(rows) else rows
+        return protocol.encode_scores(candidates, points_off)
 
 
 class TenantVerbs:
@@ -58,21 +57,20 @@ class TenantVerbs:
 
     def filter(self, body: bytes, tenant: Tenant) -> bytes:
         advice, book = self._advice, tenant.book
-        args, names, rows = protocol.decode_nodes_args(body, advice.table)
-        applicant = applicant_from(args.pod, advice.ledger, book)
+        pod, candidates = protocol.decode_nodes_args(body, advice.table)
+        applicant = applicant_from(pod, advice.ledger, book)
         tenant.last_called_at = time.monotonic()
         if applicant.controller:
             book.inherit(applicant.pod, applicant.controller)
-        # Inheriting a hold may have changed a node since the rows were looked up.
-        advice.table.refresh()
-        sifted = advice.sifter.sift(applicant, book, rows)
+            advice.table.refresh()
+        sifted = advice.sifter.sift(applicant, book, candidates.rows)
         if sifted.passed:
             tenant.tickets[applicant.pod.uid] = applicant
             self.waker.unpark(tenant, applicant.pod.uid)
         else:
             _count_refusal(sifted, advice.table)
-            self.waker.park(tenant, applicant, rows)
-        return protocol.encode_filter(args, names, sifted)
+            self.waker.park(tenant, applicant, candidates.rows)
+        return protocol.encode_filter(candidates, sifted)
 
     async def preempt(self, body: bytes, tenant: Tenant) -> bytes:
         pod, offered = protocol.decode_preempt_args(body)

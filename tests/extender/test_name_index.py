@@ -1,3 +1,4 @@
+import numpy as np
 import orjson
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +17,14 @@ def test_the_index_gives_the_right_rows_or_gives_up(known, data):
     if rows is not None:
         assert [names[row] for row in rows] == asked
         assert all(rows)
+
+
+@seeded
+@given(st.lists(st.text(min_size=1, max_size=40), min_size=1, unique=True), st.data())
+def test_names_of_any_lengths_are_spelt_whole_and_in_order(known, data):
+    rows = data.draw(st.lists(st.integers(0, len(known) - 1)))
+    spelt = NameIndex(known).spell(np.array(rows, np.intp), np.array(b","))
+    assert orjson.loads(b"[%b]" % bytes(spelt[:-1])) == [known[row] for row in rows]
 
 
 def test_the_index_finds_every_node_of_a_large_host():
@@ -46,5 +55,6 @@ def test_a_long_request_gets_the_same_answers_by_either_path_as_nodes_come_and_g
             world.now += seconds
             request = orjson.dumps({"Pod": pod("p", cpu="2"), "NodeNames": names[::-1]})
             for verb in (world.advice.filter, world.advice.prioritize):
-                assert verb(request) == verb(request.replace(b'","ip', b'", "ip'))
+                spaced = request.replace(b'","ip', b'", "ip')
+                assert orjson.loads(verb(request)) == orjson.loads(verb(spaced))
     assert world.fit.table.index().rows(memoryview(orjson.dumps(names))) is not None
