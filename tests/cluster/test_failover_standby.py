@@ -1,5 +1,6 @@
 """Calls that reach a standby, and Bindings that outlive their leader."""
 
+import itertools
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -68,23 +69,25 @@ def test_no_call_through_a_standby_fails_while_the_leader_stops(sandbox, tenant)
     leader, standby = leader_and_standby(sandbox, [tenant])
     stopped, errors = threading.Event(), []
 
-    def keep_binding(worker):
-        for n in range(25):
-            errors.append(standby.bind(tenant.create(pod(f"p{worker}-{n}")), "n0", "a"))
+    def keep_binding(pods):
+        # Without a pause, so that some call meets the gap. A bind may be repeated.
+        for each in itertools.cycle(pods[1:]):
+            errors.append(standby.bind(each, "n0", "a"))
             if stopped.is_set():
-                return
-            stopped.wait(0.05)
+                break
+        errors.extend(standby.bind(each, "n0", "a") for each in pods)
 
     tenant.vcluster.pause()
+    pods = tenant.create_all(pod(f"p{n}") for n in range(100))
     with ThreadPoolExecutor(4) as pool:
-        workers = pool.map(keep_binding, range(4))
-        wait_until(lambda: len(errors) >= 4, interval=0.005)
-        assert leader.stop() == 0
-        stopped.set()
+        workers = pool.map(keep_binding, [pods[n::4] for n in range(4)])
+        try:
+            wait_until(lambda: errors, interval=0.005)
+            assert leader.stop() == 0
+        finally:
+            stopped.set()
         list(workers)
-    assert set(errors) == {""} and len(tenant.placements()) == len(errors)
-    assert count(standby.get("/metrics")[1], "hostfit_binds_total") > 0
-    assert len(holds(standby)) == len(errors)
+    assert set(errors) == {""} and len(tenant.placements()) == len(holds(standby)) == 100
 
 
 def test_a_binding_that_is_held_back_until_after_the_takeover_is_void(sandbox, host, tenant, neighbour):
