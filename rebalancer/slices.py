@@ -7,7 +7,9 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-_SLICE_SECONDS = 0.0005
+_SLICE_SECONDS = 0.0002
+# A request needs several turns of the loop, and should not wait for a slice before each.
+_TURNS = 4
 
 
 async def sliced(items: Iterable[Item]) -> AsyncIterator[Item]:
@@ -15,6 +17,7 @@ async def sliced(items: Iterable[Item]) -> AsyncIterator[Item]:
     ends = time.monotonic() + _SLICE_SECONDS
     for item in items:
         if time.monotonic() > ends:
-            await asyncio.sleep(0)
+            for _ in range(_TURNS):
+                await asyncio.sleep(0)
             ends = time.monotonic() + _SLICE_SECONDS
         yield item
