@@ -26,6 +26,7 @@ SECTIONS = {
     "new-shapes": "bench.rates:new_shapes",
     "scheduler": "bench.scheduler:measure",
     "race": "bench.race:measure",
+    "wake": "bench.wake:measure",
     "watch": "bench.events:throughput",
     "event-delay": "bench.events:under_load",
     "host-change": "bench.host_change:measure",

@@ -33,7 +33,8 @@ class Sifter:
         self._cursor = np.uint32(0)
 
     def sift(self, applicant: Applicant, book: Book | None, rows: Rows) -> Sifted:
-        passing = np.ones(len(rows), np.bool_)
+        passing = np.empty(len(rows), np.bool_)
+        passing.fill(True)
         if book is not None and (refusal := self._fit.refusal(applicant, book)):
             return Sifted(~passing, 0, [(Obstacle(refusal), passing)])
         refused = []

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from cachetools import LRUCache
+from cachetools import FIFOCache
 
 from extender.applicant import Applicant
 from extender.takeover import catch_up
@@ -33,7 +33,7 @@ class Tenant:
         self.client = Client(credentials)
         self.watches = watch_tenant(self.client, book, stale_after)
         # Pods between filter and bind, by UID: a bind call carries no pod.
-        self.tickets: LRUCache[str, Applicant] = LRUCache(_MAX_TICKETS)
+        self.tickets: FIFOCache[str, Applicant] = FIFOCache(_MAX_TICKETS)
         self.caught_up_term = 0
         # When its scheduler last called filter, on the monotonic clock.
         self.last_called_at: float | None = None
