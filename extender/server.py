@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import cast
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
+from aiohttp.http import HttpProcessingError, HttpVersion11
 
 from extender import metrics
 from extender.applicant import BadRequest
@@ -16,6 +16,7 @@ from extender.forward import FORWARDED, MISDIRECTED, Forwarder, Unreachable
 from extender.limits import Caller, Callers, Limits
 from extender.port import Connection, Handler
 from extender.protocol import encode_error
+from extender.reply import send_ok
 from extender.tenants import Tenant
 from extender.tls import REPLICA
 from extender.verbs import Advice, TenantVerbs
@@ -96,6 +97,9 @@ class Router:
             status, reply = await self._answer(request, caller, name, verb, body)
             if len(reply) > self._limits.small_body:
                 return await self._write_in_slices(request, connection, status, reply)
+            is_kept = request.keep_alive and not (connection.retiring or connection.receiving)
+            if status == 200 and is_kept and request.version == HttpVersion11:
+                return await send_ok(request, reply)
             response = web.Response(status=status, body=reply, headers=_JSON)
         except BadRequest as error:
             response = _failed(verb, _Failure(400, "bad_request", str(error)))
