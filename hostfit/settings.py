@@ -21,7 +21,7 @@ class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
 
 
 class TenantSettings(Section, frozen=True):
-    host_namespace: str = ""
+    host_namespace: Annotated[str, Meta(pattern=r"^[-a-z0-9]{0,63}\Z")] = ""
     # What the host adds to each of the tenant's pods, such as an injected sidecar.
     extra_requests: dict[str, Quantity] = field(default_factory=dict)
     extra_limits: dict[str, Quantity] = field(default_factory=dict)
