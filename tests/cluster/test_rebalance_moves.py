@@ -111,3 +111,5 @@ def test_plan_tells_what_would_move_and_changes_nothing(sandbox, host, tenant):
         "new",
     ]
     assert set(tenant.placements().values()) == {"old"}
+    # Without a tenant it plans for the host, where these pods are only twins.
+    assert subprocess.check_output(command[:-1], text=True).startswith("0 to move, 0 to keep")

@@ -139,7 +139,7 @@ async def test_a_move_is_held_and_stored_first_and_the_next_waits_until_its_repl
         assert list((await stage.state.fetch(MOVES, Record)).moves) == ["web-1"]
         assert stage.replace("web-1", "web-2", ready=False) == "new"
         await stage.tick()
-        assert stage.evicted == ["web-1"]
+        assert stage.evicted == list(stage.journal.record.moves) == ["web-1"]
         stage.change("web-2", ready=True)
         await stage.tick()
         assert stage.evicted == ["web-1", "web-0"]

@@ -215,3 +215,12 @@ def test_rebalancing_comes_to_rest_and_overfills_no_node(nodes, apps):
         assert all(stage.free(name) >= 0 and nodes[int(name[1])][2] != RETIRED for name in targets)
     assert not targets
     assert len(stage.ledger.pods.items) == count
+
+
+def test_a_node_that_has_just_booted_is_no_target_until_its_gates_open():
+    stage = Stage(node("old", taints=RETIRED), node("new"))
+    stage.workload("web", ["old", "old"])
+    stage.node(node("new", boot_id="boot-2"))
+    assert stage.verdict("web-0") == refusals.GATED
+    stage.now += 10
+    assert stage.verdict("web-0") == "new"
