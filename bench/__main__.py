@@ -34,6 +34,7 @@ SECTIONS = {
     "tenants": "bench.many_tenants:measure",
     "command-line": "bench.command_line:measure",
     "wide": "bench.wide:measure",
+    "rebalance": "bench.rebalance:measure",
 }
 PAGE = HERE.parent / "docs" / "performance.md"
 PLOT = PAGE.with_suffix(".svg")
