@@ -73,7 +73,7 @@ class Replica(Process):
             "$(POD_IP)": "127.0.0.1",
             "/etc/": f"{root}/etc/",
             "/var/run/secrets/kubernetes.io/serviceaccount": f"{root}/account",
-            "https://kubernetes.default.svc": host.url,
+            f"https://{host.get('services', 'kubernetes', 'default')['spec']['clusterIP']}:443": host.url,
             **{f"1:{each['containerPort']}": f"1:{ports[each['name']]}" for each in container["ports"]},
         }
 

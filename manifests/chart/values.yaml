@@ -35,6 +35,8 @@ hostTenant:
   nodeNames: []
   # or a scheduler that does not consult hostfit.
   schedulerName: ""
+  # The API server, by an address that needs no cluster DNS. By default that of the Service default/kubernetes.
+  apiServer: ""
 
 service:
   port: 443

@@ -10,7 +10,9 @@ import yaml
 from hostfit.connect.rights import tenant_rights
 from tests.chart import CHART, ROOT, HelmError, helm, render
 
-HOST_TENANT = {"hostTenant": {"enabled": True, "nodeNames": ["n0", "n1"]}}
+HOST_TENANT = {
+    "hostTenant": {"enabled": True, "nodeNames": ["n0", "n1"], "apiServer": "https://10.96.0.1:443"}
+}
 POLICY = {"rebalancePolicy": {"kind": "DeschedulerPolicy"}}
 HIDDEN = {"settings": {"rebalance": {"hiddenPreemption": True}}}
 OPTIONS = {name: {"enabled": True} for name in ("networkPolicy", "serviceMonitor", "alerts", "dashboard")}
@@ -56,7 +58,9 @@ def test_the_chart_passes_lint_and_every_object_has_the_standard_labels(values):
 def test_by_default_the_cluster_role_only_watches_and_reviews_tokens():
     rights = cluster_rights()
     assert {resource for _, resource, verb in rights if verb not in ("list", "watch")} == {"tokenreviews"}
-    assert not {word for right in rights for word in right} & {"*", "secrets"}
+    watched = {resource for _, resource, verb in rights if verb in ("list", "watch")}
+    assert watched == {"nodes", "pods", "limitranges", "resourcequotas", "daemonsets"}
+    assert "*" not in {group for group, _, _ in rights}
 
 
 @pytest.mark.parametrize(
@@ -88,8 +92,9 @@ def test_the_host_as_a_tenant_grants_exactly_what_connect_would(values, features
         ({"replica": 3}, "replica"),
         ({"tls": {"certManager": "yes"}}, "certManager"),
         ({"settings": {"rebot": {}}}, "rebot"),
-        ({"hostTenant": {"enabled": True}}, "would wait on hostfit"),
+        ({"hostTenant": HOST_TENANT["hostTenant"] | {"nodeNames": []}}, "would wait on hostfit"),
         ({"hostTenant": {"enabled": True, "schedulerName": "default-scheduler"}}, "schedulerName"),
+        ({"hostTenant": {"enabled": True, "nodeNames": ["n0"]}}, "set hostTenant.apiServer"),
         (HOST_TENANT | {"networkPolicy": {"enabled": True}}, "shut the host's scheduler out"),
         ({"tls": {"authoritySecret": "absent"}}, "cannot read the Secret absent"),
     ],
@@ -132,6 +137,7 @@ def test_with_cert_manager_no_key_is_rendered_and_each_secret_has_its_certificat
     issuers = {name: each["spec"] for name, each in of_kind(items, "Issuer").items()}
     assert not of_kind(items, "Secret")
     assert made["hostfit-ca"]["isCA"]
+    assert made["hostfit-ca"]["privateKey"]["rotationPolicy"] == "Never"
     assert made["hostfit-tls"]["commonName"] == "hostfit:replica"
     assert "hostfit.hostfit.svc" in made["hostfit-tls"]["dnsNames"]
     assert {"server auth", "client auth"} <= set(made["hostfit-tls"]["usages"])
@@ -154,3 +160,59 @@ def test_the_alerts_and_the_dashboard_are_installed_as_they_are_written():
     )
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
+
+
+def test_the_host_as_a_tenant_is_reached_without_cluster_dns_whose_pods_may_be_waiting_on_hostfit():
+    files = of_kind(render(HOST_TENANT), "ConfigMap")["hostfit-config"]["data"]
+    (cluster,) = yaml.safe_load(files["host-kubeconfig.yaml"])["clusters"]
+    assert cluster["cluster"]["server"] == "https://10.96.0.1:443"
+
+
+def test_an_operator_may_find_a_release_of_any_name_and_mint_only_the_rightless_token():
+    items = render(release="prod")
+    rules = of_kind(items, "Role")["prod-hostfit-operator"]["rules"]
+    assert ("", "services", "list") in spelled_out(rules)
+    (writing,) = [rule for rule in rules if set(rule["verbs"]) - {"get", "list"}]
+    assert writing["resourceNames"] == ["prod-hostfit-operator"]
+    bindings = [each for each in items if each["kind"].endswith("RoleBinding")]
+    assert {subject["name"] for each in bindings for subject in each["subjects"]} == {"prod-hostfit"}
+
+
+def test_in_its_own_namespace_hostfit_writes_no_secret_and_changes_only_its_own_objects():
+    rules = of_kind(render(), "Role")["hostfit"]["rules"]
+    assert {verb for _, resource, verb in spelled_out(rules) if resource == "secrets"} == {"list", "watch"}
+    unnamed = spelled_out(rule for rule in rules if rule.get("resourceNames") != ["hostfit"])
+    assert {verb for _, resource, verb in unnamed if resource != "secrets"} == {"create"}
+
+
+def test_the_network_policy_lets_in_replicas_and_control_planes_but_not_tenants_pods():
+    items = render({"networkPolicy": {"enabled": True}})
+    extender, ops = of_kind(items, "NetworkPolicy")["hostfit"]["spec"]["ingress"]
+    replicas, planes = extender["from"]
+    assert extender["ports"] == [{"port": "https"}]
+    assert replicas == {"podSelector": of_kind(items, "Deployment")["hostfit"]["spec"]["selector"]}
+    assert planes["podSelector"]["matchExpressions"] == [
+        {"key": "vcluster.loft.sh/managed-by", "operator": "DoesNotExist"}
+    ]
+    assert ops == {"ports": [{"port": "ops"}]}
+
+
+def test_the_container_cannot_write_its_image_and_keeps_keys_off_the_disk():
+    spec = pod_template({})["spec"]
+    assert spec["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+    assert [each["emptyDir"]["medium"] for each in spec["volumes"] if "emptyDir" in each] == ["Memory"]
+    assert spec["enableServiceLinks"] is False
+
+
+@pytest.mark.parametrize("name", ["no", "null"])
+def test_a_name_that_yaml_would_read_as_something_else_stays_a_name(name):
+    items = render({"fullnameOverride": name, "tls": {"certManager": True}})
+    binding = of_kind(items, "RoleBinding")[name]
+    assert binding["roleRef"]["name"] == binding["subjects"][0]["name"] == name
+    assert of_kind(items, "Deployment")[name]["spec"]["template"]["spec"]["serviceAccountName"] == name
+    assert of_kind(items, "Certificate")[f"{name}-tls"]["spec"]["issuerRef"]["name"] == name
+
+
+def test_uninstalling_keeps_the_authority_and_nothing_else():
+    kept = [each for each in render() if "helm.sh/resource-policy" in each["metadata"].get("annotations", {})]
+    assert [each["metadata"]["name"] for each in kept] == ["hostfit-ca"]

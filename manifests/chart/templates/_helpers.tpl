@@ -47,6 +47,19 @@ labels:
 {{- list (empty .Values.rebalancePolicy | ternary "" "rebalance") ($hidden | ternary "hiddenPreemption" "") | compact | join "," -}}
 {{- end }}
 
+{{/* By address: cluster DNS may be down, with its pods waiting on hostfit. */}}
+{{- define "hostfit.apiServer" -}}
+{{- if .Values.hostTenant.apiServer -}}
+{{ .Values.hostTenant.apiServer }}
+{{- else -}}
+{{- with (lookup "v1" "Service" "default" "kubernetes").spec -}}
+https://{{ contains ":" .clusterIP | ternary (printf "[%s]" .clusterIP) .clusterIP }}:{{ (first .ports).port }}
+{{- else -}}
+{{- fail "Helm cannot read the Service default/kubernetes: set hostTenant.apiServer to its address, such as https://10.96.0.1:443" -}}
+{{- end -}}
+{{- end -}}
+{{- end }}
+
 {{- define "hostfit.files" -}}
 settings.yaml: {{ toYaml .Values.settings | quote }}
 {{- with .Values.rebalancePolicy }}
@@ -62,7 +75,7 @@ host-kubeconfig.yaml: |
   clusters:
     - name: host
       cluster:
-        server: https://kubernetes.default.svc
+        server: {{ include "hostfit.apiServer" . | quote }}
         certificate-authority: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
   users:
     - name: hostfit

@@ -49,6 +49,6 @@ spec:
   usages: [digital signature, client auth]
   {{- end }}
   privateKey: {algorithm: ECDSA, rotationPolicy: Always}
-  issuerRef: {name: {{ $name }}}
+  issuerRef: {name: {{ $name | quote }}}
 {{- end }}
 {{- end }}

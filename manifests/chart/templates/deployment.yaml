@@ -29,7 +29,7 @@ spec:
       annotations:
         {{- merge (dict "checksum/config" (include "hostfit.files" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
-      serviceAccountName: {{ $name }}
+      serviceAccountName: {{ $name | quote }}
       # The Service's own variables would be named HOSTFIT_…, like those that set flags.
       enableServiceLinks: false
       {{- with $node }}

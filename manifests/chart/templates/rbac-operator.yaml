@@ -12,7 +12,7 @@ kind: Role
 metadata:
   {{- include "hostfit.metadata" (list . "-operator") | nindent 2 }}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get]}
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name | quote }}], verbs: [get]}
+  - {apiGroups: [""], resources: [pods, services], verbs: [list]}
   - {apiGroups: [""], resources: [pods/proxy, services, services/proxy], verbs: [get]}
   - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [{{ $name }}-operator], verbs: [create]}

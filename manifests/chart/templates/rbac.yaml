@@ -32,9 +32,9 @@ metadata:
 rules:
   # A create cannot be limited by name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, list, watch, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name | quote }}], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [configmaps, events], verbs: [create]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name | quote }}], verbs: [get, list, watch, patch]}
   # The tenants' registrations.
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
 ---
@@ -42,9 +42,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   {{- include "hostfit.metadata" (list . "") | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name | quote }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ $name | quote }}, namespace: {{ .Release.Namespace | quote }}}
 {{- range $role := list $clusterName (.Values.hostTenant.enabled | ternary (print $clusterName ":tenant") "") | compact }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -55,5 +55,5 @@ metadata:
     {{- include "hostfit.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role | quote }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ $name | quote }}, namespace: {{ $.Release.Namespace | quote }}}
 {{- end }}
