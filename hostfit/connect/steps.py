@@ -119,7 +119,9 @@ async def disconnect(job: Job, force: bool) -> None:
     vcluster = job.vcluster
     async with Client(job.credentials) as client:
         host = job.objects(client, "on the host")
-        _check_release(job, await host.find(job.scheduler_secret))
+        # The vcluster can write the scheduler's Secret, so a registration here counts for more.
+        if await host.find(job.registration) is None:
+            _check_release(job, await host.find(job.scheduler_secret))
         volumes = dig(await pod_template(host, vcluster), "spec", "volumes") or []
         sources = [source for volume in volumes for source in dig(volume, "projected", "sources") or []]
         if not force and vcluster.scheduler_secret in (dig(each, "secret", "name") for each in sources):

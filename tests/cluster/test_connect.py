@@ -268,6 +268,8 @@ def test_disconnect_waits_until_the_vcluster_has_let_go_of_hostfit(host, tenant,
     assert "--hostfit-namespace hostfit" in elsewhere.stderr
     assert len(versions(host, tenant)) == 5
 
+    # The vcluster can write this Secret, and must not be able to keep itself registered that way.
+    host.patch("secrets", "hostfit-dev", {"metadata": {"annotations": {"hostfit.io/namespace": "x"}}}, "a")
     host.delete("secrets", "vc-dev", "a")
     assert "no vcluster dev" in run(disconnect, host, tenant, "--force").stderr
     assert not versions(host)

@@ -1,5 +1,6 @@
 """The names and certificates by which hostfit tells tenants apart."""
 
+import base64
 import random
 import re
 from datetime import UTC, datetime, timedelta
@@ -99,3 +100,9 @@ def test_credentials_are_due_in_their_last_third(days_left, fresh):
 @pytest.mark.parametrize("token", ["", "opaque", "a.b.c", "a.W10.c", "a.e30.c", "a.é.c"])
 def test_a_token_without_readable_claims_has_no_lifetime(token):
     assert token_lifetime(token) is None
+
+
+@pytest.mark.parametrize("end", [10**12, 10**17, 10**30])
+def test_a_token_that_claims_an_impossible_end_has_no_lifetime(end):
+    claims = base64.urlsafe_b64encode(b'{"iat": 0, "exp": %d}' % end).decode().rstrip("=")
+    assert token_lifetime(f"a.{claims}.c") is None
