@@ -96,12 +96,13 @@ class Operator:
             except ApiError as error:
                 denied = f"cannot look for hostfit in the namespace {namespace} of {host.server}: {error}"
                 if error.status != 403:
-                    break
-        if denied:
-            raise Problem(denied)
+                    raise Problem(denied) from None
+        # The operators' Role opens only its own release's Lease, so a denial may mean another name.
         if (name := await self._release_in(places[-1])) and name != self._name:
             self._name = name
             return await self._find()
+        if denied:
+            raise Problem(denied)
         absent = f"no Lease or Service {self._name} is in the namespace {' or '.join(places)}"
         if given:
             raise Problem(f"{absent}; check the namespace and --name, or give --url")

@@ -1,5 +1,6 @@
 """Reports as text for a terminal. Names come from tenants, so they are never markup or control codes."""
 
+import json
 import re
 import time
 from collections import Counter
@@ -18,7 +19,8 @@ _COLOURS = {"ok": "green", "limit": "cyan", "unknown": "blue", "warning": "yello
 
 
 def as_json(report: Report) -> str:
-    return msgspec.json.format(msgspec.json.encode(report).decode())
+    # Only ASCII, since JSON need not escape the 8-bit control codes that terminals obey.
+    return json.dumps(msgspec.to_builtins(report), indent=2)
 
 
 def status_lines(status: Status, most: int) -> Iterator[str]:

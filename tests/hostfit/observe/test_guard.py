@@ -8,6 +8,7 @@ from hostfit.observe.reports import AUDIENCE, TOKEN_HEADER, Checkup
 from syncer.client import ApiError
 
 OPERATOR = {"authenticated": True, "user": {"username": "system:serviceaccount:ns:hostfit-operator"}}
+NAMESAKE = {"username": "system:serviceaccount:team-a:hostfit-operator"}
 
 
 class Host:
@@ -50,6 +51,8 @@ async def test_on_loopback_no_token_is_needed_except_under_another_name(named, s
     [
         (OPERATOR | {"audiences": [AUDIENCE]}, 200),
         (OPERATOR, 403),
+        (OPERATOR | {"audiences": [AUDIENCE], "authenticated": False}, 403),
+        (OPERATOR | {"audiences": [AUDIENCE], "user": NAMESAKE}, 403),
         ({"error": "expired"}, 403),
         (ApiError(0, "no answer"), 503),
     ],

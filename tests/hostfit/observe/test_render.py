@@ -1,10 +1,21 @@
+import json
+
 import click
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostfit.observe.render import bar, status_lines
-from hostfit.observe.reports import Status
+from hostfit.observe.render import as_json, bar, checkup_lines, explanation_lines, status_lines
+from hostfit.observe.reports import (
+    Check,
+    Checkup,
+    Explanation,
+    NodeVerdict,
+    Reason,
+    Replica,
+    Status,
+    TenantReport,
+)
 from hostfit.observe.status import node_reports
 from hostfit.observe.words import amount
 from hostfit.sandbox import node
@@ -57,3 +68,16 @@ async def test_a_name_cannot_steer_the_terminal():
     world = World()
     world.host_pod("odd", node="n\x1b[2J\nfake")
     assert "n [2J fake" in await text_of(world)
+
+
+def test_what_a_tenant_wrote_cannot_steer_the_terminal_as_text_or_as_json():
+    odd = "a\x1b[2J\x9b2J\x7f\u202e\nb"
+    replica, nodes = Replica("1", "", "", True, "", odd), [NodeVerdict(odd, [Reason(odd, detail=odd)])]
+    explanation = Explanation(replica, odd, odd, "no-node", odd, odd, {odd: 1}, nodes=nodes)
+    checkup = Checkup([Check(odd, odd, "failed", odd)])
+    status = Status("1", "", "", True, "", odd, [], [TenantReport(odd, odd, False, odd, 0, 0, 0, 0, 0, 0)])
+    for line in (*explanation_lines(explanation, 0), *checkup_lines(checkup), *status_lines(status, 0)):
+        assert click.unstyle(line).lstrip("\n").isprintable()
+        assert "\x1b[2J" not in line
+    assert as_json(explanation).replace("\n", "").isprintable()
+    assert json.loads(as_json(explanation))["schedulerMessage"] == odd
