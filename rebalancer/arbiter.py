@@ -93,6 +93,8 @@ class Arbiter:
         available = len(ready) - sum(move.uid in ready for move in moves)
         if pod.ready and controller.replicas - available >= self._per_workload(controller):
             return refusals.UNAVAILABLE
+        if controller.ordered and available - pod.ready < controller.replicas - 1:
+            return refusals.UNAVAILABLE
         if controller.spare_failures is not None and controller.spare_failures <= len(moves):
             return refusals.JOB_AT_RISK
         unplaced = sum(uid not in scene.book.holds for uid in scene.view.unbound_of[controller.uid])

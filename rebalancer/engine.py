@@ -182,8 +182,11 @@ class Engine:
             self.queue.drop(entry)
             return
         moves = self._journal.flying((Until.WORKLOAD, entry.tenant, mover.scene.workload_of(pod)))
-        if any(entry.uid in (move.uid, move.replacement) for move in moves):
-            self.queue.park(entry, Stay(keys={moves[0].origin.key(Until.WORKLOAD)}), now)
+        # Its own move is found by UID, because a pod can change workloads in mid-move.
+        if own := self._journal.record.moves.get(entry.uid) or next(
+            (move for move in moves if move.replacement == entry.uid), None
+        ):
+            self.queue.park(entry, Stay(keys={own.origin.key(Until.WORKLOAD)}), now)
         elif mover.trouble() or entry in self._not_before:
             self.queue.retry(entry, self._not_before.get(entry, now + _IDLE_SECONDS))
         elif (decision := self._planner.decide(mover.scene, pod, entry.strategies, now)) is None:

@@ -32,7 +32,7 @@ class Origin(Struct, frozen=True, array_like=True):
                 return (scope, self.tenant, self.workload)
             case Until.NAMESPACE:
                 return (scope, self.tenant, self.namespace)
-            case Until.CLUSTER:
+            case Until.CLUSTER | Until.DEFINITIONS:
                 return (scope, self.tenant)
         return (scope,)
 
@@ -62,8 +62,13 @@ class Move(Struct, omit_defaults=True):
     # The creation time of the controller's newest pods, and the ends of their UIDs. Any later pod is new.
     newest: tuple[str, tuple[str, ...]]
     began: float
-    evicted: bool = False
+    # When its eviction was known to have happened, which can be long after it began.
+    evicted_at: float | None = None
     replacement: str = ""
+
+    @property
+    def evicted(self) -> bool:
+        return self.evicted_at is not None
 
     def hold(self, book: Book, *, inheritable: bool = True) -> Hold:
         size, now = book.size_of(self.footprint), book.ledger.clock()
@@ -128,7 +133,7 @@ class Journal:
     def end(self, move: Move, now: float, *, failed: bool) -> None:
         self.withdraw(move)
         if self._has_limits:
-            self.record.evictions.append((move.began, move.origin))
+            self.record.evictions.append((move.evicted_at or now, move.origin))
             self.record.evictions.sort(key=lambda each: each[0])
             self.spent.update(move.origin.quotas)
         rests = self.record.rests

@@ -122,7 +122,7 @@ class Mover:
             stands = not (self.trouble() or move.replacement or progress.has_left(self.scene, move))
             if stands and answer.result is not Result.UNKNOWN:
                 return answer
-        move.evicted = True
+        move.evicted_at = means.clock()
         means.store.save_soon()
         self._tell(move, "Rebalancing", f"Moving to {move.target}, where room is held: {move.why}.")
         return None
@@ -133,6 +133,9 @@ class Mover:
             return Answer(Result.REFUSED, trouble)
         pod = scene.view.pods.items.get(move.uid)
         if pod is None or move.replacement:
+            return Answer(Result.GONE)
+        # The room would be freed before a replacement could use it. The pod gets a fresh move instead.
+        if means.clock() - move.began > means.settings.move_timeout / 2:
             return Answer(Result.GONE)
         # Decide as if this move had not begun: it must not count against itself.
         means.journal.withdraw(move)

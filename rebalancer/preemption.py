@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from extender.applicant import Applicant
 from extender.fit import Fit
@@ -32,6 +32,8 @@ class _Patience:
     pause: float = _FIRST_RETRY
     told: str = ""
     offset: int = 0
+    # The victims whose eviction has been refused.
+    refused: set[str] = field(default_factory=set)
 
 
 class HiddenPreemption:
@@ -99,7 +101,7 @@ class HiddenPreemption:
             ]
             start, state.offset = state.offset % max(1, len(nodes)), state.offset + _SAMPLE
             hindrance = await self._preempt(
-                tenant, each.applicant, (nodes[start:] + nodes[:start])[:_SAMPLE], reporter
+                tenant, each.applicant, (nodes[start:] + nodes[:start])[:_SAMPLE], reporter, state.refused
             )
             if hindrance and hindrance != state.told:
                 state.told = hindrance
@@ -111,7 +113,7 @@ class HiddenPreemption:
         return patience
 
     async def _preempt(
-        self, tenant: Tenant, applicant: Applicant, nodes: list[str], reporter: Reporter
+        self, tenant: Tenant, applicant: Applicant, nodes: list[str], reporter: Reporter, refused: set[str]
     ) -> str:
         """What stood in the way of a preemption that would have helped, or an empty string."""
         book, pod = tenant.book, applicant.pod
@@ -136,7 +138,7 @@ class HiddenPreemption:
         except ApiError:
             hindrance = "hostfit cannot store the preemption"
         else:
-            hindrance = await self._evict(tenant, applicant, plan, reporter)
+            hindrance = await self._evict(tenant, applicant, plan, reporter, refused)
         if hindrance:
             book.release(hold)
         return hindrance
@@ -154,9 +156,12 @@ class HiddenPreemption:
         rows = self._fit.table.rows(self._waker.candidates(parked))
         return bool(self._fit.refusal(applicant, book)) or not self._fit.passing(applicant, book, rows).any()
 
-    async def _evict(self, tenant: Tenant, applicant: Applicant, plan: Plan, reporter: Reporter) -> str:
+    async def _evict(
+        self, tenant: Tenant, applicant: Applicant, plan: Plan, reporter: Reporter, refused: set[str]
+    ) -> str:
         book, pod = tenant.book, applicant.pod
-        for victim in plan.victims:
+        # Those refused before go first, or each retry would evict the others' replacements for nothing.
+        for victim in sorted(plan.victims, key=lambda victim: victim.uid not in refused):
             hold = book.reservations.get(pod.uid)
             if hold is None or hold.node != plan.node:
                 break
@@ -165,6 +170,7 @@ class HiddenPreemption:
                 message = f"Preempted by pod {pod.uid} on node {plan.node}, which is full on the host."
                 reporter.tell(Note(victim.namespace, victim.name, victim.uid, "Preempted", message))
             elif answer.result is not Result.GONE:
+                refused.add(victim.uid)
                 return f"an eviction was refused: {answer.message}"
         return ""
 

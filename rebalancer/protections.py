@@ -30,7 +30,7 @@ class Protections(Struct, frozen=True):
             return Refusal("Protected", f"its annotation {EVICTION_COST} says never to evict it")
         # As in descheduler, this is the one protection that the evict annotation does not lift.
         if not matches(self.namespace_selector, view.namespace_labels.items.get(pod.namespace, {})):
-            return protected("its namespace does not match namespaceLabelSelector", Until.CLUSTER)
+            return protected("its namespace does not match namespaceLabelSelector", Until.DEFINITIONS)
         if Trait.EVICT in pod.traits:
             return None
         return self._by_kind(pod) or self._by_priority(pod, view) or self._by_state(pod, view, now)
@@ -59,9 +59,9 @@ class Protections(Struct, frozen=True):
             return protected("it is system-critical")
         threshold = self.threshold
         if isinstance(threshold, str) and (threshold := view.priorities.items.get(threshold)) is None:
-            return protected("the PriorityClass of priorityThreshold is missing here", Until.CLUSTER)
+            return protected("the PriorityClass of priorityThreshold is missing here", Until.DEFINITIONS)
         if threshold is not None and pod.priority >= threshold:
-            return protected("its priority is not below priorityThreshold", Until.CLUSTER)
+            return protected("its priority is not below priorityThreshold", Until.DEFINITIONS)
         return None
 
     def _by_state(self, pod: Resident, view: Workloads, now: float) -> Refusal | None:

@@ -17,6 +17,7 @@ class Until(Enum):
     NAMESPACE = auto()
     CLUSTER = auto()
     ANY_MOVE = auto()
+    DEFINITIONS = auto()  # A namespace's labels, or a PriorityClass.
 
 
 class Refusal(Struct, frozen=True):

@@ -38,7 +38,7 @@ class Triggers:
         view.attach_limits.listeners.append(lambda name, *_: note_room(name))
         view.volumes.listeners.append(lambda *_: self._wake_namespaces(view.in_namespace.groups))
         for mirror in (view.namespace_labels, view.priorities):
-            mirror.listeners.append(lambda *_: self._wake(Until.CLUSTER))
+            mirror.listeners.append(lambda *_: self._wake_definitions())
 
     def examine(self, pods: Iterable[Resident], strategies: Collection[Strategy]) -> None:
         scene, queue = self._scene, self._queue
@@ -86,6 +86,11 @@ class Triggers:
 
     def _namespaced_changed(self, key: str, old: Budget | Claim | None, new: Budget | Claim | None) -> None:
         self._wake_namespaces({each.namespace for each in (old, new) if each})
+
+    def _wake_definitions(self) -> None:
+        self._wake(Until.DEFINITIONS)
+        # Pod affinity can select by a namespace's labels.
+        self._wake(Until.CLUSTER)
 
     def _wake_namespaces(self, namespaces: Iterable[str]) -> None:
         for namespace in namespaces:

@@ -19,7 +19,7 @@ class _Status(Wire):
     disruptions_allowed: int = 0
 
 
-class _Budget(Wire):
+class BudgetObject(Wire):
     metadata: Metadata
     spec: _Spec = msgspec.field(default_factory=_Spec)
     status: _Status = msgspec.field(default_factory=_Status)
@@ -47,7 +47,7 @@ def violators(budgets: Iterable[Budget], victims: Collection[str]) -> set[str]:
 async def read_budgets(client: Client, namespaces: Collection[str]) -> list[Budget]:
     selectors: dict[str, list[tuple[LabelSelector, Budget]]] = {}
     async for _, page in list_pages(client, path_to("poddisruptionbudgets", group="policy/v1"), {}):
-        for found in map(any_depth_decoder(_Budget), page):
+        for found in map(any_depth_decoder(BudgetObject), page):
             if found.spec.selector is not None and found.metadata.namespace in namespaces:
                 budget = Budget(found.status.disruptions_allowed, set())
                 selectors.setdefault(found.metadata.namespace, []).append((found.spec.selector, budget))

@@ -2,9 +2,9 @@
 
 from msgspec import Struct, field
 
+from syncer.budgets import BudgetObject
 from syncer.footprint import footprint_of
 from syncer.objects import Condition, Container, Metadata, Pod, PodSpec, Wire, is_true
-from syncer.selectors import LabelSelector
 from syncer.size import Size, size_of
 from syncer.workloads.rules import NodeRules, PlacementSpec, node_rules
 from syncer.workloads.selectors import Selector, flattened
@@ -40,6 +40,7 @@ class _Spec(Wire):
     pod_failure_policy: Wire | None = None
     suspend: bool = False
     eviction_strategy: str = ""
+    pod_management_policy: str = ""
 
 
 class _Status(Wire):
@@ -63,6 +64,8 @@ class Controller(Struct, frozen=True, gc=False):
     replicas: int
     # Whether an evicted pod gets a replacement, and that goes straight to the scheduler.
     replaces: bool
+    # Whether it creates a pod only once those before it are Ready, as a StatefulSet does by default.
+    ordered: bool
     # For a Job: how many more pods may fail, as an evicted one does, before the Job fails.
     spare_failures: int | None
     # What its next pod will be like.
@@ -80,6 +83,8 @@ def controller_facts(source: ControllerObject, kind: str) -> Controller | None:
     if replicas <= 0 or metadata.deletion_timestamp:
         return None
     replaces = not (spec.suspend or template.node_name or template.scheduling_gates)
+    if kind == "Job" and spec.completions is None and status.succeeded:
+        replaces = False  # A work queue starts no more pods once one has succeeded.
     if kind == VIRTUAL_MACHINE and owner is None:
         replaces = spec.eviction_strategy.startswith("Live") and is_true(status.conditions, "LiveMigratable")
     spare_failures = None if spec.backoff_limit is None else spec.backoff_limit - status.failed
@@ -92,25 +97,12 @@ def controller_facts(source: ControllerObject, kind: str) -> Controller | None:
         owner.uid if owner else metadata.uid,
         replicas,
         replaces,
+        kind == "StatefulSet" and spec.pod_management_policy != "Parallel",
         spare_failures,
         node_rules(template),
         size_of(footprint_of(model)),
         status.update_revision,
     )
-
-
-class _BudgetSpec(Wire):
-    selector: LabelSelector | None = None
-
-
-class _BudgetStatus(Wire):
-    disruptions_allowed: int = 0
-
-
-class BudgetObject(Wire):
-    metadata: Metadata
-    spec: _BudgetSpec = field(default_factory=_BudgetSpec)
-    status: _BudgetStatus = field(default_factory=_BudgetStatus)
 
 
 class Budget(Struct, frozen=True, gc=False):

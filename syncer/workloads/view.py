@@ -1,21 +1,22 @@
 """All that the rebalancer knows about one tenant, and the watches that keep it current."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from syncer.budgets import BudgetObject
 from syncer.client import Client, path_to
 from syncer.mirror import Mirror
 from syncer.objects import Metadata, Node, Wire
 from syncer.reflector import Reflector, by_name, by_uid
 from syncer.watches import Watches
 from syncer.workloads import controllers, storage
-from syncer.workloads.controllers import KINDS, VIRTUAL_MACHINE, Budget, BudgetObject, Controller
+from syncer.workloads.controllers import KINDS, VIRTUAL_MACHINE, Budget, Controller
 from syncer.workloads.index import Index
 from syncer.workloads.nodes import Site, site_facts
 from syncer.workloads.pods import PodObject, Resident, resident_facts
 from syncer.workloads.rules import PodTerm
-from syncer.workloads.selectors import matches
+from syncer.workloads.selectors import Selector, matches
 from syncer.workloads.storage import Claim, Volume
 
 
@@ -40,6 +41,9 @@ class Workloads:
 
         self.on_node: Index[str, Resident] = Index(lambda pod: [pod.node], self.pods)
         self.in_namespace: Index[str, Resident] = Index(lambda pod: [pod.namespace], self.pods)
+        self._with_label: Index[tuple[str, str, str], Resident] = Index(
+            lambda pod: [(pod.namespace, *label) for label in pod.labels.items()], self.pods
+        )
         self.of_controller: Index[str, Resident] = Index(lambda pod: [pod.controller], self.pods)
         self.ready_of: Index[str, Resident] = Index(lambda pod: [pod.controller] * pod.ready, self.pods)
         self.unbound_of: Index[str, Resident] = Index(
@@ -76,14 +80,26 @@ class Workloads:
 
     def selected_by(self, term: PodTerm) -> list[Resident]:
         """The bound pods that a term is about."""
-        namespaces = term.namespaces if term.namespace_selector is None else self.in_namespace.groups
+        namespaces = set(term.namespaces) if term.namespace_selector is None else self.in_namespace.groups
         return [
             pod
             for namespace in namespaces
             if self.covers(term, namespace)
-            for pod in self.in_namespace[namespace].values()
+            for pod in self._shortlist(namespace, term.selector or ())
             if pod.node and matches(term.selector, pod.labels)
         ]
+
+    def _shortlist(self, namespace: str, selector: Selector) -> Iterable[Resident]:
+        """The fewest pods that are sure to include every match."""
+        choices = [
+            [self._with_label[namespace, each.key, value] for value in set(each.values)]
+            for each in selector
+            if each.operator == "In"
+        ]
+        fewest = min(
+            choices, key=lambda groups: sum(map(len, groups)), default=[self.in_namespace[namespace]]
+        )
+        return (pod for group in fewest for pod in group.values())
 
 
 def watch_workloads(client: Client, view: Workloads, stale_after: float) -> Watches:

@@ -18,6 +18,7 @@ from rebalancer.scene import Scene
 from rebalancer.settings import STRATEGIES, RebalanceSettings
 from rebalancer.store import Store
 from syncer.book import Registration
+from syncer.budgets import BudgetObject
 from syncer.facts import RebootLevel, RebootState
 from syncer.objects import Node
 from syncer.workloads import controllers, storage
@@ -148,7 +149,7 @@ class Stage(World):
 
     def budget(self, app, allowed, name="budget"):
         item = objects.disruption_budget(app) | {"status": {"disruptionsAllowed": allowed}}
-        self.view.budgets.put(name, controllers.budget_facts(decoded(item, controllers.BudgetObject)))
+        self.view.budgets.put(name, controllers.budget_facts(decoded(item, BudgetObject)))
 
     def volume(self, name, storage_class="fast", labels=None, **spec):
         """A claim with its volume. Returns what a pod's `volumes` needs to use it."""

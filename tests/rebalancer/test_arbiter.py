@@ -67,6 +67,7 @@ def test_a_policys_limit_applies_to_a_sliding_period(field):
     stage.workload("web", ["n0"] * 6)
     move = stage.begin("web-0")
     assert field in stage.verdict("web-1").message
+    move.evicted_at = stage.now
     stage.journal.end(move, stage.now + 5, failed=False)
     stage.journal.forget(stage.now + 119)
     assert field in stage.verdict("web-1").message
@@ -114,3 +115,27 @@ def test_each_failure_doubles_the_rest_and_a_success_ends_the_series():
         rests.append(stage.verdict("web-0").ends - stage.now if failed else 0)
         stage.now += rests[-1]
     assert rests == [60, 120, 240, 0, 60]
+
+
+@pytest.mark.parametrize(
+    ("management", "expected"), [("OrderedReady", refusals.UNAVAILABLE), ("Parallel", "new")]
+)
+@pytest.mark.parametrize("ready", [True, False])
+def test_an_ordered_stateful_set_would_replace_no_pod_while_another_is_down(management, expected, ready):
+    stage = crowded()
+    stage.workload("db", ["new", "new", "new", "n0"], "StatefulSet")
+    stage.controller("db", 4, "StatefulSet", spec={"podManagementPolicy": management})
+    stage.change("db-3", ready=ready)
+    assert stage.verdict("db-3") == "new"
+    stage.change("db-0", ready=False)
+    assert stage.verdict("db-3") == expected
+
+
+def test_a_job_without_completions_replaces_no_pod_once_one_has_succeeded():
+    stage = crowded()
+    stage.workload("queue", ["n0", "n1"], "Job")
+    for succeeded, expected in ((0, "new"), (1, refusals.NO_REPLACEMENT)):
+        spec = {"parallelism": 3, "backoffLimit": 6}
+        stage.controller("queue", 1, "Job", spec=spec, status={"succeeded": succeeded})
+        stage.change("queue-0", ready=False)
+        assert stage.verdict("queue-0") == expected

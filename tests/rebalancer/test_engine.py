@@ -290,3 +290,51 @@ def test_a_new_leader_holds_a_hidden_preemptors_room_again_unless_its_time_is_up
     record = Record(preemptions={uid: ("a", "n", moment) for uid, moment in began.items()})
     restore_holds(stage.tenant, record, stage.now, 300)
     assert [(hold.key, hold.since) for hold in stage.book.holds.values()] == [("recent", began["recent"])]
+
+
+async def test_a_pod_whose_controller_changes_hands_in_mid_move_is_not_moved_twice():
+    stage = virtual_machine()
+    stage.api.errors = [EVACUATION] * 2
+    async with stage.running():
+        stage.controller("vmi", 1, VIRTUAL_MACHINE, owner="another")
+        stage.change("launcher", ready=False)
+        await stage.tick()
+        assert stage.evicted == ["launcher"]
+
+
+@pytest.mark.usefixtures("no_pauses")
+async def test_a_new_leader_evicts_no_pod_whose_room_is_about_to_be_freed():
+    stage = retiring()
+    stage.change("web-0", eviction_cost=2**31 - 1)
+    stage.begin("web-1")
+    stage.now += 299
+    async with stage.running():
+        assert not stage.evicted
+        await stage.tick(1)
+        [move] = stage.journal.record.moves.values()
+        assert (stage.evicted, move.began) == (["web-1"], stage.now)
+
+
+async def test_a_late_eviction_counts_against_the_policys_limit_for_a_whole_period():
+    stage = retiring(document=policy(maxNoOfPodsToEvictTotal=1))
+    stage.begin("web-1")
+    stage.now += 100
+    async with stage.running():
+        stage.replace("web-1", "web-2")
+        await stage.tick()
+        await stage.tick(119)
+        assert stage.evicted == ["web-1"]
+        await stage.tick(1)
+        assert stage.evicted == ["web-1", "web-0"]
+
+
+async def test_a_protected_pod_is_looked_at_again_for_its_namespace_but_not_for_each_bind(asked):
+    stage = retiring(document=policy({"namespaceLabelSelector": {"matchLabels": {"moves": "yes"}}}))
+    async with stage.running():
+        asked.clear()
+        stage.resident("stranger", "new")
+        await stage.tick()
+        assert [name for name, _ in asked] == ["stranger"]
+        stage.view.namespace_labels.put("default", {"moves": "yes"})
+        await stage.tick()
+        assert len(stage.evicted) == 1

@@ -8,7 +8,8 @@ from msgspec import structs
 from hostfit.sandbox import node, objects
 from rebalancer import refusals
 from rebalancer.preview import preview
-from syncer.workloads.rules import REQUIRED
+from syncer.selectors import Requirement
+from syncer.workloads.rules import REQUIRED, PodTerm
 from tests.rebalancer.stage import RETIRED, SOFT, Stage
 from tests.rebalancing import PREFERS_HOME, policy
 from tests.world import seeded
@@ -224,3 +225,22 @@ def test_a_node_that_has_just_booted_is_no_target_until_its_gates_open():
     assert stage.verdict("web-0") == refusals.GATED
     stage.now += 10
     assert stage.verdict("web-0") == "new"
+
+
+def test_a_term_is_tested_only_on_pods_that_have_one_of_its_labels(monkeypatch):
+    stage, tested = Stage(node("n0", cpu="99")), []
+    for app in ("web", "db", "other"):
+        stage.workload(app, ["n0"] * 2)
+    stage.change("db-1", labels={"app": "other"})
+    matches = Requirement.matches
+    monkeypatch.setattr(
+        Requirement, "matches", lambda self, labels: tested.append(labels) or matches(self, labels)
+    )
+
+    def selected(operator, *values):
+        term = PodTerm((Requirement("app", operator, values),), "zone", ("default",))
+        return sorted(pod.name for pod in stage.view.selected_by(term))
+
+    assert selected("In", "web", "db", "web") == ["db-0", "web-0", "web-1"]
+    assert {"app": "other"} not in tested
+    assert selected("NotIn", "other") == ["db-0", "web-0", "web-1"]
