@@ -8,12 +8,16 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
 
+from msgspec import field
 from prometheus_client import Counter
 
 from syncer.client import ApiError, Client, path_to
 from syncer.facts import NodeFacts
 from syncer.ledger import Ledger
+from syncer.nesting import any_depth_decoder
+from syncer.objects import Identity, Wire
 from syncer.reboot.signs import OWN_TAINT
 from syncer.taints import SOFT
 
@@ -26,6 +30,19 @@ _PAUSE, _PAUSE_AFTER_REFUSAL = 0.5, 15.0
 WRITES = Counter(
     "hostfit_reboot_taint_writes", "Changes to the taint: added, removed or failed.", ["outcome"]
 )
+
+
+class _Spec(Wire):
+    # Undecoded, so that other writers' taints go back with every field that they have.
+    taints: list[dict[str, Any]] | None = None
+
+
+class _Node(Wire):
+    metadata: Identity
+    spec: _Spec = field(default_factory=_Spec)
+
+
+_decode_node = any_depth_decoder(_Node)
 
 
 def _is_tainted(node: NodeFacts | None) -> bool:
@@ -44,21 +61,28 @@ class TaintPlan:
         self._waiting: set[str] = set()
         self._havens: set[str] = set()
         self._tainted: set[str] = set()
-        self._seen: set[str] = set()
         self._spared_until: dict[str, float] = {}
+        self._boots: dict[str, str] = {}
+        self._failed_at: dict[str, int] = {}
+        self._failures = 0
 
     def note(self, name: str) -> None:
         node = self._ledger.nodes.items.get(name)
         waits = node is not None and self._mode != "off" and bool(self._ledger.accounts[name].reboot.level)
         is_haven = node is not None and not waits and _takes_pods(node)
-        if not _is_tainted(node) or waits:
+        last_boot = self._boots.pop(name, None)
+        if node is None:
+            self._failed_at.pop(name, None)
+        else:
+            self._boots[name] = node.boot_id
+        if not _is_tainted(node) or waits or last_boot != self._boots[name]:
             self._spared_until.pop(name, None)
-        elif name in self._seen and name not in self._tainted:
-            # With the taint off, another copy of hostfit wants it there, and a fight would never end.
+        elif name not in self._tainted:
+            # With the taint off, another copy of hostfit wants it there. No fight: it stays for this boot.
             grace = float("inf") if self._mode == "off" else self._grace
             self._spared_until[name] = self._ledger.clock() + grace
-        groups = (self._waiting, self._havens, self._tainted, self._seen)
-        for group, is_member in zip(groups, (waits, is_haven, _is_tainted(node), bool(node)), strict=True):
+        groups = (self._waiting, self._havens, self._tainted)
+        for group, is_member in zip(groups, (waits, is_haven, _is_tainted(node)), strict=True):
             if is_member != (name in group):
                 (group.add if is_member else group.discard)(name)
                 self.changed.set()
@@ -67,12 +91,22 @@ class TaintPlan:
         is_on = self._mode == "always" or (self._mode == "unlessAllWait" and bool(self._havens))
         return is_on and name in self._waiting
 
+    def note_outcome(self, name: str, failed: bool) -> None:
+        self._failed_at.pop(name, None)
+        if failed:
+            self._failures += 1
+            self._failed_at[name] = self._failures
+
     def due(self) -> list[str]:
-        """Removals come first: the first node back should get pods at once."""
+        """Removals come first: the first node back should get pods at once.
+
+        Nodes whose change failed come last and take turns, so that they starve no other.
+        """
         now = self._ledger.clock()
         unwanted = [name for name in self._tainted if not self.wants(name)]
         missing = [name for name in self._waiting - self._tainted if self.wants(name)]
-        return sorted(name for name in unwanted if self._spared_until.get(name, now) <= now) + sorted(missing)
+        due = sorted(name for name in unwanted if self._spared_until.get(name, now) <= now) + sorted(missing)
+        return sorted(due, key=lambda name: self._failed_at.get(name, 0))
 
 
 def _takes_pods(node: NodeFacts) -> bool:
@@ -94,6 +128,7 @@ async def keep_taints(client: Client, plan: TaintPlan, may_write: Callable[[], b
                 if error.status in (404, 409):  # The node has changed. The next round reads it again.
                     continue
                 WRITES.labels("failed").inc()
+                plan.note_outcome(name, failed=True)
                 if reported != (cause := str(error).replace(name, "")):
                     reported = cause
                     log.warning("cannot change the reboot taint", extra={"node": name, "cause": str(error)})
@@ -102,24 +137,30 @@ async def keep_taints(client: Client, plan: TaintPlan, may_write: Callable[[], b
                     await asyncio.sleep(_PAUSE_AFTER_REFUSAL)
                     break
             else:
+                plan.note_outcome(name, failed=False)
                 # In a long round, a node that has just rebooted must not wait for the end.
                 if plan.changed.is_set() and time.monotonic() > ends:
                     break
             await asyncio.sleep(1 / MAX_PER_SECOND)
         await asyncio.sleep(pause)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(plan.changed.wait(), _PAUSE if due else 4 * _PAUSE)
+            async with asyncio.timeout(_PAUSE if due else 4 * _PAUSE):
+                await plan.changed.wait()
 
 
 async def _write(client: Client, plan: TaintPlan, name: str) -> None:
     """A patch replaces the whole list, so it names the version read: another writer's change refuses it."""
     path = path_to("nodes", name=name)
-    node = await client.get(path)
-    taints = node.get("spec", {}).get("taints") or []
-    others = [taint for taint in taints if taint["key"] != OWN_TAINT]
+    answer = await client.call("GET", path)
+    try:
+        node = _decode_node(answer)
+    except ValueError as error:
+        raise ApiError(0, f"the answer is not a Node ({error})") from None
+    taints = node.spec.taints or []
+    others = [taint for taint in taints if taint.get("key") != OWN_TAINT]
     if (wanted := plan.wants(name)) == (others != taints):
         return
     own = [{"key": OWN_TAINT, "effect": SOFT}] if wanted else []
-    version = {"resourceVersion": node["metadata"]["resourceVersion"]}
+    version = {"resourceVersion": node.metadata.resource_version}
     await client.call("PATCH", path, {"metadata": version, "spec": {"taints": others + own}})
     WRITES.labels("added" if wanted else "removed").inc()

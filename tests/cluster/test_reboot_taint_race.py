@@ -2,6 +2,8 @@
 
 import asyncio
 
+import orjson
+
 from hostfit.sandbox import node, taint
 from syncer.client import Client
 from syncer.credentials import Credentials
@@ -20,9 +22,9 @@ async def test_a_taint_that_is_added_between_the_read_and_the_write_survives(hos
     plan.note("n")
 
     class Overtaken(Client):
-        async def get(self, path, params=None):
-            found = await super().get(path, params)
-            if "taints" not in found["spec"]:
+        async def call(self, method, *arguments):
+            found = await super().call(method, *arguments)
+            if method == "GET" and "taints" not in orjson.loads(found)["spec"]:
                 host.patch("nodes", "n", {"spec": {"taints": [taint("theirs")]}})
             return found
 
