@@ -27,7 +27,7 @@ def wire(parts: Parts) -> None:
         return not parts.host.trouble() and (election is None or election.is_leader)
 
     async def write() -> None:
-        await lookout.has_looked.wait()
+        await lookout.has_recalled.wait()
         await parts.started.wait()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(lookout.saver.run())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from syncer.client import Client, path_to
+from syncer.client import PASSING, Client, path_to
 from syncer.ledger import Ledger
 from syncer.mirror import Mirror
 from syncer.reboot.kured_objects import (
@@ -66,20 +66,18 @@ class Kured:
                 next_expiry = self._follow(tasks)
                 # Capped, because the wall clock can jump.
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), min(next_expiry - time.time(), 60))
+                    async with asyncio.timeout(min(next_expiry - time.time(), 60)):
+                        await self._changed.wait()
+
+    async def found(self) -> None:
+        """Return once the DaemonSets have been acted on, or have been refused, for the first time."""
+        while _is_pending(self.reflector) or self._changed.is_set():
+            await asyncio.sleep(0.01)
 
     async def looked(self) -> None:
         """Return once everything has been read, or has been refused, for the first time."""
-
-        def is_pending(reflector: Reflector[Any, Any]) -> bool:
-            error = reflector.error
-            return not (reflector.synced.is_set() or (error and error.is_refusal and error.status != 429))
-
-        while (
-            is_pending(self.reflector)
-            or self._changed.is_set()
-            or any(is_pending(reflector) for reflector, _ in self._watches.values())
-        ):
+        await self.found()
+        while any(_is_pending(reflector) for reflector, _ in self._watches.values()):
             await asyncio.sleep(0.01)
         await self._scraper.caught_up.wait()
 
@@ -145,6 +143,11 @@ class Kured:
 
     def _reading_changed(self, node: str) -> None:
         self._tracker.set_readings(node, list(self._scraper.readings.get(node, {}).values()))
+
+
+def _is_pending(reflector: Reflector[Any, Any]) -> bool:
+    error = reflector.error
+    return not (reflector.synced.is_set() or (error and error.is_refusal and error.status not in PASSING))
 
 
 def _pods_of(kured: Installation) -> _Subject:

@@ -27,22 +27,29 @@ class Lookout:
         self.kured = Kured(client, ledger, self.tracker, settings.kured) if settings.kured.enabled else None
         # Set once every node has its state.
         self.has_looked = asyncio.Event()
+        # Set once the stored memory has been applied. Until then a sign may count wrongly, so nothing writes.
+        self.has_recalled = asyncio.Event()
 
     async def run(self) -> None:
         """Call it once the ledger has the nodes."""
         async with asyncio.TaskGroup() as tasks:
             if self.kured:
                 tasks.create_task(self.kured.run())
-            stored = b""
+            fetching = tasks.create_task(self.saver.fetch())
             try:
                 async with asyncio.timeout(FIRST_LOOK_SECONDS):
-                    stored = await self.saver.fetch()
+                    await asyncio.wait([fetching])
                     if self.kured:
                         await self.kured.looked()
             except TimeoutError:
                 log.warning("the first look at reboot signs is slow; going on with what is known")
-            self.tracker.start(stored)
+                self.tracker.start(fetching.result() if fetching.done() else b"")
+                self.has_looked.set()
+                if self.kured:
+                    await self.kured.found()
+            self.tracker.start(await fetching)
             self.has_looked.set()
+            self.has_recalled.set()
 
     async def look_once(self) -> None:
         """For a command that reads the cluster once."""

@@ -42,7 +42,7 @@ class SignMemory:
         after, counting = {}, []
         for sign in signs:
             key = _digest(6, node, sign.source, sign.value)
-            seen = before.get(key) or self._stored.get(key) or _Sighting(boot, int(now))
+            seen = self._stored.get(key) or before.get(key) or _Sighting(boot, int(now))
             after[key] = seen = seen._replace(boot=boot) if seen.boot == _NO_BOOT else seen
             if boot in (seen.boot, _NO_BOOT):
                 counting.append((sign, float(seen.since)))
@@ -57,6 +57,6 @@ class SignMemory:
         return b"".join(sorted(_RECORD.pack(key, *seen) for key, seen in islice(sightings, MAX_STORED)))
 
     def load(self, dump: bytes) -> None:
-        """Consult an earlier process's records for signs that are new to this one, until the next `load`."""
+        """Let an earlier process's records overrule this one's, until the next `load`."""
         whole = dump[: len(dump) - len(dump) % _RECORD.size]
         self._stored = {key: _Sighting(boot, since) for key, boot, since in _RECORD.iter_unpack(whole)}

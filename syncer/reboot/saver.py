@@ -5,7 +5,7 @@ import logging
 
 from msgspec import Struct
 
-from syncer.client import ApiError
+from syncer.client import PASSING, ApiError
 from syncer.reboot.memory import SignMemory
 from syncer.state import StateStore
 
@@ -31,7 +31,7 @@ class Saver:
             try:
                 return (await self._store.fetch(SECTION, _Stored) or _Stored()).signs
             except ApiError as error:
-                if error.is_refusal and error.status != 429:
+                if error.is_refusal and error.status not in PASSING:
                     return b""  # The store's own watch reports it.
                 await asyncio.sleep(_PAUSE)
 

@@ -53,7 +53,7 @@ def _compiled(rule: SignRule) -> _Rule:
         values = {form for word in _SPELLINGS[value] for form in (word, word.title(), word.upper())}
     else:
         values = set() if value is None else {str(value).title() if rule.condition else str(value)}
-    key, level = rule.key, _LEVELS[rule.meaning]
+    key, level = rule.key.lower() if rule.condition else rule.key, _LEVELS[rule.meaning]
     return _Rule(rule.kind, key.rstrip("*"), key.endswith("*"), level, frozenset(values), rule.value_is_time)
 
 
@@ -75,11 +75,12 @@ class Signs:
         self._rules = [_compiled(rule) for rule in (own, *extra, *BUILT_IN)]
 
     def __call__(self, node: Node) -> tuple[RebootSign, ...]:
+        conditions = {condition.type.lower(): condition for condition in node.status.conditions or ()}
         shown: dict[str, Mapping[str, str] | None] = {
             "label": node.metadata.labels,
             "annotation": node.metadata.annotations,
             "taint": {taint.key: taint.value for taint in node.spec.taints or ()},
-            "condition": {condition.type: condition.status for condition in node.status.conditions or ()},
+            "condition": {key: condition.status for key, condition in conditions.items()},
         }
         found: dict[str, RebootSign] = {}
         for rule in self._rules:
@@ -87,7 +88,8 @@ class Signs:
             if not values or not (rule.is_prefix or rule.key in values):
                 continue
             for key in [key for key in values if key.startswith(rule.key)] if rule.is_prefix else [rule.key]:
-                value, source = values[key], f"{rule.kind} {key}"
+                name = conditions[key].type if rule.kind == "condition" else key
+                value, source = values[key], f"{rule.kind} {name}"
                 if not rule.values or value in rule.values:
                     due = parse_time(value) if rule.value_is_time else None
                     found.setdefault(source, RebootSign(source, rule.level, value, due))

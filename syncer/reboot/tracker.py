@@ -35,7 +35,7 @@ class Tracker:
         ledger.nodes.listeners.append(self._node_changed)
 
     def start(self, stored: bytes) -> None:
-        """Begin, once every source has been read: a sign that is missing now is forgotten."""
+        """Begin. A stored sign that is missing now is forgotten, so call it again if a source was late."""
         self._memory.load(stored)
         self._started = True
         self._update(self._ledger.nodes.items)
@@ -112,11 +112,11 @@ class Tracker:
             yield RebootSign(LOCK, RebootLevel.IMMINENT, self._lock_holders[node.name])
 
     def _is_left_over(self, node: str, sign: RebootSign) -> bool:
-        """Whether this is an earlier kured's annotation, and today's kured wants no reboot.
+        """Whether this is an earlier kured's annotation or lock, and today's kured wants no reboot.
 
         That catches one which outlived its reboot before hostfit was there to see the boot.
         """
-        if sign.source != f"annotation {KURED_ANNOTATION}":
+        if sign.source not in (LOCK, f"annotation {KURED_ANNOTATION}"):
             return False
         written = parse_time(sign.value)
         return written is not None and written < self._content_kured_started.get(node, float("-inf"))

@@ -3,6 +3,7 @@ import pytest
 from hostfit.errors import Problem
 from hostfit.settings import load_settings
 from syncer.objects import Node
+from syncer.reboot.settings import SignRule
 from syncer.reboot.signs import OWN_TAINT, Signs
 from tests.syncer.reboot.table import FLATCAR, GKE_TIME, SIGNS, hard, node_with, soft
 from tests.world import decoded
@@ -102,3 +103,9 @@ def test_the_taint_mode_is_read_as_people_write_it(settings, written, mode):
 def test_a_bad_setting_is_refused_with_its_cause(settings, section, cause):
     with pytest.raises(Problem, match=cause):
         settings(section)
+
+
+@pytest.mark.parametrize("typed", ["kerneldeadlock", "KERNEL*"])
+def test_a_condition_may_be_typed_in_any_letter_case(typed):
+    found = decoded(node_with(conditions={"KernelDeadlock": "True"}), Node)
+    assert [sign.source for sign in Signs([SignRule(condition=typed)])(found)] == ["condition KernelDeadlock"]

@@ -207,3 +207,22 @@ def test_with_the_taint_off_leftovers_are_removed_but_another_copy_is_not_fought
     host.put(**waiting, **OURS)
     host.now += 1e6
     assert host.plan.due() == []
+
+
+def test_with_the_taint_off_one_that_an_outgoing_replica_added_still_goes_after_the_reboot():
+    host = Host("off")
+    waiting = {"labels": {GKE_TIME: "1"}}
+    host.put(**waiting)
+    host.put(**waiting, **OURS)
+    assert host.plan.due() == []
+    host.put(**waiting, **OURS, boot_id="boot-2")
+    assert host.plan.due() == ["n"]
+
+
+@pytest.mark.parametrize(("started_after", "level"), [(60, CLEAN), (-60, IMMINENT)])
+def test_a_lock_first_seen_after_its_reboot_yields_to_a_content_kured(host, started_after, level):
+    created = "2027-01-01T00:00:00.123456789Z"
+    host.put()
+    host.lock(n=created)
+    host.tracker.set_readings("n", [Reading(False, parse_time(created) + started_after)])
+    assert host.state.level == level
