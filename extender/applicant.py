@@ -16,6 +16,7 @@ from syncer.taints import Toleration
 
 AVOIDANCE = "hostfit.io/reboot-avoidance"
 TOP_SCORE = 10
+MAX_ENTRIES = 1000
 _MANY_TERMS = 32
 
 
@@ -45,11 +46,16 @@ class Applicant(Struct, gc=False):
 
 
 def applicant_from(pod: Pod, ledger: Ledger, book: Book | None = None) -> Applicant:
+    metadata, spec = pod.metadata, pod.spec
+    if (
+        max(len(spec.containers or ()), len(spec.init_containers or ()), len(spec.tolerations or ()))
+        > MAX_ENTRIES
+    ):
+        raise BadRequest(f"Pod.spec has more than {MAX_ENTRIES} containers, initContainers or tolerations")
     try:
         facts = tenant_pod_facts(pod)
     except InvalidQuantity as error:
         raise BadRequest(f"Pod.{error}") from None
-    metadata, spec = pod.metadata, pod.spec
     applicant = Applicant(
         facts,
         book.size_of(facts.footprint) if book else size_of(facts.footprint),

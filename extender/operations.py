@@ -7,7 +7,7 @@ from typing import cast
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from extender.limits import Limits
+from extender.limits import Caller, Limits
 from extender.port import Connection
 from extender.tenants import Tenants
 from syncer.watches import Watches
@@ -22,6 +22,8 @@ class Operations:
         self._tenants = tenants
         self._routes = routes
         self._limits = limits
+        # One share of the loop for all who scrape: a tenant's pods have many addresses.
+        self._scrapers = Caller(limits.turn)
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         connection = cast(Connection, request.protocol)
@@ -59,10 +61,10 @@ class Operations:
         if route:
             return await route(request)
         if request.path == "/metrics":
-            await connection.caller.next_turn()
+            await self._scrapers.next_turn()
             started = time.perf_counter()
             body = generate_latest()
-            connection.caller.spend(time.perf_counter() - started)
+            self._scrapers.spend(time.perf_counter() - started)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
         trouble = self.unreadiness() if request.path == "/readyz" else ""
         return web.Response(status=503 if trouble else 200, text=(trouble or "ok") + "\n")

@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 import orjson
 from msgspec import Raw, Struct, field
 
@@ -15,8 +16,12 @@ from extender.table import Rows, Table
 from syncer.objects import Identity, Pod, Wire
 
 MAX_NODES = 200_000
+# A decoded value takes some twenty times the bytes of the shortest one, so large bodies are sized up first.
+_SMALL = 4 << 20
+MAX_VALUES = 8_000_000
 # From about 400 names, the index is faster than decoding them. The upper end bounds its arrays.
-_INDEXED_BYTES = range(24 << 10, 4 << 20)
+_INDEXED_BYTES = range(24 << 10, _SMALL)
+_TOO_MANY = f"bad request: `NodeNames`, `Nodes` or the list of victims has more than {MAX_NODES} entries"
 
 Message = TypeVar("Message")
 
@@ -44,6 +49,12 @@ class _RawNamesArgs(_Message):
     pod: Pod
     node_names: Raw = Raw(b"null")
     nodes: _NodeList | None = None
+
+
+class _Outline(_Message):
+    pod: Raw
+    node_names: Raw = Raw(b"null")
+    node_name_to_meta_victims: Raw = Raw(b"null")
 
 
 class BindArgs(_Message):
@@ -96,10 +107,25 @@ def _decoder(kind: type[Message], what: str = "request") -> Callable[[bytes | Ra
 decode_pod = _decoder(Pod, "pod")
 _decode_nodes_args = _decoder(_NodesArgs)
 _decode_raw_names_args = _decoder(_RawNamesArgs)
+_decode_outline = _decoder(_Outline)
 _decode_bind_args = _decoder(BindArgs)
 _decode_preempt_args = _decoder(_PreemptArgs)
 _decode_node = _decoder(_Named, "node in Nodes.items")
 _name_of = attrgetter("metadata.name")
+
+
+def _size_up(body: bytes) -> None:
+    outline = _decode_outline(body)
+    if len(outline.pod) > _SMALL:
+        raise BadRequest(f"bad request: `Pod` is over the limit of {_SMALL >> 20} MiB")
+    if max(_commas(outline.node_names), _commas(outline.node_name_to_meta_victims)) >= MAX_NODES:
+        raise BadRequest(_TOO_MANY)
+    if _commas(body) > MAX_VALUES:
+        raise BadRequest(f"bad request: it has more than {MAX_VALUES} values")
+
+
+def _commas(text: bytes | Raw) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(",")))
 
 
 def decode_nodes_args(body: bytes, table: Table) -> tuple[Pod, Candidates]:
@@ -109,6 +135,8 @@ def decode_nodes_args(body: bytes, table: Table) -> tuple[Pod, Candidates]:
         raw = _decode_raw_names_args(body)
         if (rows := index.rows(memoryview(raw.node_names))) is not None:
             return raw.pod, Indexed(index, rows)
+    if len(body) > _SMALL:
+        _size_up(body)
     args = _decode_nodes_args(body)
     names, nodes = args.node_names, None
     if names is None:
@@ -117,7 +145,7 @@ def decode_nodes_args(body: bytes, table: Table) -> tuple[Pod, Candidates]:
         nodes = args.nodes.items or []
         names = list(map(_name_of, map(_decode_node, nodes[: MAX_NODES + 1])))
     if len(names) > MAX_NODES:
-        raise BadRequest(f"bad request: `NodeNames` or `Nodes` has more than {MAX_NODES} entries")
+        raise BadRequest(_TOO_MANY)
     return args.pod, Decoded(table, names, nodes)
 
 
@@ -130,6 +158,8 @@ def decode_bind_args(body: bytes) -> BindArgs:
 
 
 def decode_preempt_args(body: bytes) -> tuple[Pod, dict[str, Victims]]:
+    if len(body) > _SMALL:
+        _size_up(body)
     args = _decode_preempt_args(body)
     offered = {
         node: Victims(tuple(pod.uid for pod in victims.pods or ()), victims.violations)

@@ -10,7 +10,7 @@ import logging
 import threading
 
 from syncer.book import Book
-from syncer.client import ApiError, Client, path_to
+from syncer.client import PASSING, ApiError, Client, path_to
 from syncer.objects import Identity
 from syncer.pod_writes import touch
 from syncer.reflector import identity_of, list_pages
@@ -23,8 +23,6 @@ _BORROWED_PER_TENANT = 7
 _spare_lanes = threading.Semaphore(32)
 _ATTEMPTS = 3
 _RETRY_SECONDS = 0.5
-# These say nothing about the pod, so they are waited out. A webhook that fails gives 500.
-_PASSING = (0, 401, 408, 429, 502, 503, 504)
 
 
 async def catch_up(client: Client, book: Book) -> None:
@@ -50,7 +48,8 @@ async def _list(client: Client, book: Book, selector: str) -> list[Identity]:
 
 def _is_gone(error: ApiError) -> bool:
     """Whether the pod is gone, or another has its name. An admission policy's denial is a 422 too."""
-    return error.status == 404 or (error.status in (409, 422) and "uid" in str(error).lower())
+    replaced = "metadata.uid:" in str(error) or "UID in precondition" in str(error)
+    return error.status == 404 or (error.status in (409, 422) and replaced)
 
 
 async def _fence_all(client: Client, book: Book, pods: list[Identity]) -> None:
@@ -81,9 +80,9 @@ async def _fence(client: Client, book: Book, pod: Identity) -> None:
             if _is_gone(error):
                 return
             # A webhook that rejects one pod's patch must not stop the tenant's other pods for good.
-            rejections += error.status not in _PASSING
+            rejections += error.status not in PASSING
             if rejections == _ATTEMPTS:
                 log.warning("cannot touch a pending pod", extra={"tenant": book.name, "cause": str(error)})
                 return
-            is_final = error.is_refusal and error.status not in _PASSING
+            is_final = error.is_refusal and error.status not in PASSING
             await asyncio.sleep(min(error.retry_after, 60) or (0 if is_final else _RETRY_SECONDS))

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 MAX_PARKED = 50_000
 _PROMISE_SECONDS = 0.4
 _LONGEST_REST = 4.0
+# A pod that the tenant's own API has not shown by then does not exist.
+_NEWS_SECONDS = 60.0
 _MAX_PROMISES_PER_TENANT = 64
 _SLICE_SECONDS = 0.002
 
@@ -40,6 +42,7 @@ class Parked:
     # One bit per table row. Nodes that joined after `joins` count too.
     candidates: int
     joins: int
+    since: float = 0
 
 
 @dataclass(slots=True)
@@ -95,7 +98,7 @@ class Waker:
             del queue.parked[next(iter(queue.parked))]
         asked = np.zeros(len(self._table.names), np.bool_)
         asked[rows] = True
-        parked = queue.parked[uid] = Parked(applicant, _bits(asked), self._table.joins)
+        parked = queue.parked[uid] = Parked(applicant, _bits(asked), self._table.joins, self._clock())
         for listener in self.park_listeners:
             listener(tenant, parked)
 
@@ -191,7 +194,8 @@ class Waker:
             if queue.parked.get(pod.uid) is not parked:
                 continue
             known = book.pods.items.get(pod.uid)
-            if (known.node or known.ended) if known else book.is_gone(pod.uid, pod.version):
+            unheard_of = self._clock() - parked.since > _NEWS_SECONDS or book.is_gone(pod.uid, pod.version)
+            if (known.node or known.ended) if known else unheard_of:
                 del queue.parked[pod.uid]
                 continue
             own = pod.uid if pod.uid in book.holds else ""

@@ -10,10 +10,12 @@ import orjson
 from yarl import URL
 
 from syncer.credentials import Credentials
+from syncer.nesting import any_depth_decoder
 
 PAGE_SIZE = 500
 # Failures that say nothing about the object, and can be waited out. A webhook that fails gives 500.
 PASSING = (0, 401, 408, 429, 502, 503, 504)
+_decode = any_depth_decoder(object)
 _MERGE_PATCH = "application/merge-patch+json"
 
 
@@ -50,6 +52,13 @@ def path_to(resource: str, namespace: str = "", name: str = "", verb: str = "", 
     return root + "/".join(quote(segment, safe="") for segment in segments if segment)
 
 
+def _parsed(body: bytes) -> Any:
+    try:
+        return _decode(body)
+    except ValueError as error:
+        raise ApiError(0, f"the answer is not JSON ({error})") from None
+
+
 class Client:
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
@@ -72,11 +81,11 @@ class Client:
         await self.close()
 
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Any:
-        return orjson.loads(await self.call("GET", path, params=params))
+        return _parsed(await self.call("GET", path, params=params))
 
     async def send(self, method: str, path: str, body: object = None, timeout: float = 10) -> Any:
         """POST, PUT, DELETE, or PATCH as a merge patch."""
-        return orjson.loads(await self.call(method, path, body, timeout=timeout))
+        return _parsed(await self.call(method, path, body, timeout=timeout))
 
     async def call(
         self,

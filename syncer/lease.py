@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 GROUP = "coordination.k8s.io/v1"
 ADDRESS = "hostfit.io/address"
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _RESIGN_ATTEMPTS = 3
 _RESIGN_SECONDS = 2.0
 
@@ -67,7 +68,7 @@ class Election:
         self._valid_until = float("-inf")
         self._written: dict[str, Any] = {}
         self._has_tried = False
-        self._seen_at = time.monotonic()
+        self._seen_at = _uptime()
         self._deleted_under: _Spec | None = None
         self._changed = asyncio.Event()
         self._leases: Mirror[_Lease] = Mirror(self._lease_changed)
@@ -84,7 +85,7 @@ class Election:
 
     @property
     def is_leader(self) -> bool:
-        return time.monotonic() < self._valid_until
+        return _uptime() < self._valid_until
 
     @property
     def is_stranded(self) -> bool:
@@ -138,7 +139,7 @@ class Election:
         return self._leases.items.get(f"{self._namespace}/{self._name}")
 
     def _lease_changed(self, key: str, old: _Lease | None, new: _Lease | None) -> None:
-        self._seen_at = time.monotonic()
+        self._seen_at = _uptime()
         self._deleted_under = old.spec if old and new is None else None
         if new is None or (new.spec.holder_identity != self.identity and self._is_news(new)):
             # Someone has deleted or edited the Lease, and another replica may act on that at once.
@@ -158,7 +159,7 @@ class Election:
         spec = lease.spec if lease else self._deleted_under
         if spec is None or spec.holder_identity in ("", self.identity):
             return 0
-        return self._seen_at + spec.lease_duration_seconds - time.monotonic()
+        return self._seen_at + spec.lease_duration_seconds - _uptime()
 
     async def _campaign(self, eligible: Callable[[], bool]) -> None:
         while True:
@@ -174,7 +175,7 @@ class Election:
                     "leaseDurationSeconds": math.ceil(self._times.duration),
                     "leaseTransitions": lease.spec.lease_transitions + 1 if lease else 0,
                 }
-                before = time.monotonic()
+                before = _uptime()
                 if await self._write(spec, lease.metadata.resource_version if lease else ""):
                     self._valid_until = before + self._times.renew_deadline
                     return
@@ -188,8 +189,8 @@ class Election:
 
     async def _keep(self, eligible: Callable[[], bool]) -> None:
         while True:
-            renew_at = time.monotonic() + self._times.retry
-            while (wait := min(renew_at, self._valid_until) - time.monotonic()) > 0:
+            renew_at = _uptime() + self._times.retry
+            while (wait := min(renew_at, self._valid_until) - _uptime()) > 0:
                 self._changed.clear()
                 await self._wait_for_change(wait)
             # A large relist makes a replica ineligible for a moment. It steps down only if that lasts.
@@ -203,7 +204,7 @@ class Election:
                     return
                 # A renewal whose answer was lost, or an edit that left the holder alone.
                 version = lease.metadata.resource_version
-            before = time.monotonic()
+            before = _uptime()
             # A term that lapsed during the write stays over, so that the next one catches up afresh.
             if await self._write(self._written["spec"], version) and self.is_leader:
                 self._valid_until = before + self._times.renew_deadline
@@ -230,6 +231,11 @@ class Election:
             return False
         self.error = None
         return True
+
+
+def _uptime() -> float:
+    """Unlike `time.monotonic`, it runs on while the machine is suspended."""
+    return time.clock_gettime(_CLOCK)
 
 
 def _now() -> str:

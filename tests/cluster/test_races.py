@@ -55,7 +55,9 @@ def test_the_race_ends_the_same_when_hostfit_is_killed_in_the_middle(sandbox):
     # Nothing reaches the host until well after the restart, so only rebuilt holds can keep the count.
     for tenant in tenants:
         tenant.vcluster.pause()
-    wait_until(lambda: 'outcome="bound"} 0.0' not in hostfit.get("/metrics")[1], "the first bind", interval=0.005)
+    wait_until(
+        lambda: 'outcome="bound"} 0.0' not in hostfit.get("/metrics")[1], "the first bind", interval=0.005
+    )
     hostfit.kill()
     assert 0 < bound(tenants) < SLOTS
     hostfit.restart()

@@ -43,6 +43,7 @@ async def test_tenants_that_hang_share_few_connections_and_hold_up_no_other(monk
     ("error", "attempts", "is_reported"),
     [
         (ApiError(404, "not found"), 1, False),
+        (ApiError(422, 'pods "druid-0" is forbidden: denied by a policy'), 3, True),
         (ApiError(422, "metadata.uid: Invalid value: field is immutable"), 1, False),
         (ApiError(422, "ValidatingAdmissionPolicy 'frozen' denied request"), 3, True),
         (ApiError(500, "failed calling webhook"), 3, True),
