@@ -1,20 +1,18 @@
 """How soon the rebalancer acts, what one node's change costs it, and what filter notices of that.
 
-Run it as `python -m bench.rebalance`.
+Run it as `python -m bench rebalance`.
 """
 
 import asyncio
 import itertools
 import re
-import tempfile
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import orjson
-import uvloop
 
-from bench import hosts, objects, report, servers
+from bench import hosts, objects, servers
 from bench.replay import Replay
 from bench.report import Row, number, percentile, ratios, typical
 from bench.run import Run, pinned
@@ -154,14 +152,3 @@ async def measure(run: Run) -> AsyncIterator[Row]:
     for node_count in run.size((500, 5000), (500,)):
         async for row in at_scale(run, policy, node_count):
             yield row
-
-
-async def _main() -> None:
-    with tempfile.TemporaryDirectory(prefix="hostfit-bench-") as directory:
-        run = Run(False, Path(directory))
-        with pinned(run.load_core):
-            print(report.markdown([row async for row in measure(run)]))
-
-
-if __name__ == "__main__":
-    uvloop.run(_main())
