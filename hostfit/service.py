@@ -12,7 +12,7 @@ import uvloop
 from extender.rank import Strategies
 from extender.tenants import Tenants
 from extender.verbs import Advice, TenantVerbs
-from hostfit import logs, startup
+from hostfit import heap, logs, startup
 from hostfit.errors import Problem
 from hostfit.listeners import Listeners
 from hostfit.options import ServeOptions
@@ -126,6 +126,7 @@ async def _start(parts: Parts, own_url: str) -> None:
         await startup.confirm_election(election, parts.client.server)
     parts.state.reflector.quiet, parts.state.reflector.error = False, None
     parts.started.set()
+    parts.tasks.create_task(heap.keep_trimmed())
     counts = {"nodes": len(parts.ledger.nodes.items), "pods": len(parts.ledger.pods.items)}
     log.info("serving", extra={"url": own_url, **counts})
 
