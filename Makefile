@@ -8,8 +8,9 @@ WORKERS ?= 3
 demo: .venv/.core
 	$(BIN)/hostfit demo
 
+# In file order the slow cluster tests start first, and the quick ones fill the tail.
 test: lint
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

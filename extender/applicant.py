@@ -7,7 +7,8 @@ from itertools import pairwise
 from msgspec import Struct
 
 from syncer.book import Book
-from syncer.facts import RebootLevel, TenantPod, tenant_pod_facts
+from syncer.facts import RebootLevel, TenantPod, read_tenant_pod
+from syncer.footprint import footprint_of
 from syncer.ledger import Ledger
 from syncer.objects import Pod, WeightedTerm
 from syncer.quantity import InvalidQuantity
@@ -52,13 +53,14 @@ def applicant_from(pod: Pod, ledger: Ledger, book: Book | None = None) -> Applic
         > MAX_ENTRIES
     ):
         raise BadRequest(f"Pod.spec has more than {MAX_ENTRIES} containers, initContainers or tolerations")
+    footprint = footprint_of(pod)
     try:
-        facts = tenant_pod_facts(pod)
+        size = book.size_of(footprint) if book else size_of(footprint)
     except InvalidQuantity as error:
         raise BadRequest(f"Pod.{error}") from None
     applicant = Applicant(
-        facts,
-        book.size_of(facts.footprint) if book else size_of(facts.footprint),
+        read_tenant_pod(pod, footprint),
+        size,
         spec.tolerations or (),
         may_preempt=spec.preemption_policy != "Never",
         has_preferences=bool(spec.topology_spread_constraints),

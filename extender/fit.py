@@ -7,6 +7,7 @@ The same comparisons work on both.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,10 +49,10 @@ class Fit:
     def across(self, applicant: Applicant, book: Book | None, rows: Rows) -> list[tuple[Obstacle, Mask]]:
         """Each obstacle that the pod meets, with the positions in `rows` at which it does."""
         found = list(_obstacles(applicant, _Many(self.table, book, rows)))
-        if book is not None and book.holds:
+        if book is not None and (own := self.own_holds(applicant, book)):
             # Room held for this very pod can only clear obstacles, and only on a node or two.
             credit: dict[str, list[Size]] = {}
-            for hold in self.own_holds(applicant, book):
+            for hold in own:
                 credit.setdefault(hold.node, []).append(hold.size)
             for node in credit.keys() & self.table.row_of.keys():
                 standing = self._on(applicant, book, node, credit[node], ())
@@ -125,12 +126,14 @@ def _obstacles(applicant: Applicant, nodes: "_Many | _One") -> Iterator[tuple[Ob
     if applicant.size.ports:
         yield PORT_TAKEN, nodes.any_taken(applicant.size.ports)
     for resource, amount in applicant.size.requests:
-        lack = (
-            TOO_MANY_PODS
-            if resource == "pods"
-            else Obstacle(f"Insufficient {resource} on host", False, resource)
-        )
-        yield lack, nodes.free(resource) < amount
+        yield _lack_of(resource), nodes.free(resource) < amount
+
+
+@lru_cache(maxsize=64)
+def _lack_of(resource: str) -> Obstacle:
+    return (
+        TOO_MANY_PODS if resource == "pods" else Obstacle(f"Insufficient {resource} on host", False, resource)
+    )
 
 
 class _One:

@@ -32,8 +32,8 @@ Mask = NDArray[np.bool_]
 
 # How much each resource counts towards a node's load.
 _CPU_SHARE, _MEMORY_SHARE, _PODS_SHARE = 0.45, 0.45, 0.1
-# Refreshing at this backlog spreads a relist's cost over its slices.
-_BACKLOG = 64
+# The most that is left for the next request to copy. A relist that is applied in one step stays below it.
+_BACKLOG = 1024
 # While nodes come and go, the index of names is rebuilt at most this often.
 _INDEX_SECONDS = 1.0
 _ABSENT = np.intp(0).tobytes()

@@ -132,15 +132,20 @@ _shared_footprints: LRUCache[Footprint, Footprint] = LRUCache(maxsize=1024)
 
 
 def tenant_pod_facts(pod: Pod) -> TenantPod:
-    metadata, status = pod.metadata, pod.status
+    """The facts of a watched pod, which are kept."""
     footprint = footprint_of(pod)
     size_of(footprint)  # An invalid quantity is refused here, not halfway through a change to the ledger.
+    return read_tenant_pod(pod, _shared_footprints.setdefault(footprint, footprint))
+
+
+def read_tenant_pod(pod: Pod, footprint: Footprint) -> TenantPod:
+    metadata, status = pod.metadata, pod.status
     return TenantPod(
         metadata.uid,
         sys.intern(metadata.namespace),
         metadata.name,
         metadata.version,
-        _shared_footprints.setdefault(footprint, footprint),
+        footprint,
         sys.intern(pod.spec.node_name),
         pod.spec.priority or 0,
         is_true(status.conditions, "PodScheduled"),
