@@ -14,7 +14,8 @@ def test_the_race_binds_exactly_100_while_the_leader_stays_cut_off_from_the_host
         replicas.uplinks[leader].silence()
         wait_until(lambda: not leader.is_ready(), "the cut-off replica is not ready")
         wait_until_full()
-        assert replicas.leader() is not leader
+        # The last slot can be taken before the lease has run out.
+        replicas.wait_for_successor(leader)
 
     race_through(sandbox, SHORT_LEASE, cut_off)
 
