@@ -13,9 +13,11 @@ from hostfit.sandbox.client import ApiError, Client, Json, Unreachable
 from hostfit.sandbox.etcd import Etcd
 from hostfit.sandbox.process import Process, free_port, release_port
 from hostfit.sandbox.proxy import Proxy
+from hostfit.sandbox.waiting import wait_until
 
 # Memory is cheaper than the cores that several control planes share.
 GO_ENV = {"GOGC": "300"}
+_CLASS_FIELDS = {"PriorityClass": "priorityClassName", "RuntimeClass": "runtimeClassName"}
 
 
 class Cluster(Client):
@@ -73,6 +75,8 @@ class Cluster(Client):
         if not self._built_in:
             for namespace in ("default", "kube-system", "kube-public", "kube-node-lease"):
                 self.ensure(objects.namespace(namespace))
+            # The server creates it after it is ready, and `wipe` would take it for a test's.
+            self.api_server.wait_for(lambda: self.find("services", "kubernetes"), "it has its own Service")
             self._built_in = self._etcd.keys(self._prefix + "/")
 
     def stop_api_server(self) -> None:
@@ -168,6 +172,16 @@ class Cluster(Client):
 
     # Shortcuts
 
+    def create(self, item: Json) -> Json:
+        """Admission reads classes from a cache, so a new class is waited for until pods can name it."""
+        created = super().create(item)
+        if field := _CLASS_FIELDS.get(item["kind"]):
+            name = item["metadata"]["name"]
+            trial, path = objects.pod("trial"), self.path("pods", "kube-public") + "?dryRun=All"
+            trial["metadata"]["namespace"], trial["spec"][field] = "kube-public", name
+            wait_until(lambda: _status(self, path, "POST", trial) == 200, f"pods can name the class {name}")
+        return created
+
     def ensure(self, item: Json) -> None:
         """Create an object unless one of its name exists."""
         try:
@@ -245,9 +259,9 @@ class Cluster(Client):
         return self.directory / f"{stem}-{next(self._serial)}.{suffix}"
 
 
-def _status(client: Client, path: str) -> int:
+def _status(client: Client, path: str, method: str = "GET", body: object = None) -> int:
     try:
-        client.request("GET", path)
+        client.request(method, path, body)
     except ApiError as error:
         return error.status
     except Unreachable:

@@ -21,7 +21,7 @@ QUICK: Json = {"lease": {"duration": 3, "renewDeadline": 2, "retry": 0.3}, "stal
 class Hostfit(Process):
     def __init__(
         self,
-        directory: Path,
+        log: Path,
         args: Sequence[str | Path],
         tenants: Mapping[str, Path],
         env: Mapping[str, str] | None = None,
@@ -32,7 +32,7 @@ class Hostfit(Process):
         self._pool = urllib3.PoolManager(maxsize=16, retries=False, timeout=30)
         flags = [word for name, path in tenants.items() for word in ("--tenant", f"{name}={path}")]
         command = [*COMMAND, "serve", "--listen", f"127.0.0.1:{self.port}", *flags, *args]
-        super().__init__(command, directory / f"hostfit-{self.port}.log", env)
+        super().__init__(command, log, env)
 
     def get(self, path: str) -> tuple[int, str]:
         """The status and the body. The status is 0 when nothing answers."""

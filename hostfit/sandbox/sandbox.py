@@ -139,7 +139,7 @@ class Sandbox:
             args = ("--settings", path, *args)
         if not isinstance(tenants, Mapping):
             tenants = {tenant.name: tenant.kubeconfig for tenant in tenants}
-        server = Hostfit(self.directory, args, tenants, env)
+        server = Hostfit(self.directory / f"hostfit-{next(self._serial)}.log", args, tenants, env)
         self._servers.append(server)
         if wait:
             server.wait_ready()
