@@ -1,5 +1,6 @@
 """Probes, metrics and the operators' paths."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import cast
@@ -16,8 +17,11 @@ Routes = Mapping[str, Callable[[web.BaseRequest], Awaitable[web.Response]]]
 
 
 class Operations:
-    def __init__(self, host: Watches, tenants: Tenants | None, routes: Routes, limits: Limits) -> None:
+    def __init__(
+        self, host: Watches, tenants: Tenants | None, started: asyncio.Event, routes: Routes, limits: Limits
+    ) -> None:
         self.stopping = False
+        self._started = started
         self._host = host
         self._tenants = tenants
         self._routes = routes
@@ -45,11 +49,14 @@ class Operations:
     def unreadiness(self) -> str:
         if self.stopping:
             return "hostfit is stopping"
-        if (trouble := self._host.trouble()) or self._tenants is None:
+        if trouble := self._host.trouble():
             return trouble
-        if self._tenants.election.is_stranded:
-            return "hostfit can neither take the lease nor find its holder"
-        return self._tenants.unreadiness()
+        if self._tenants is not None:
+            if self._tenants.election.is_stranded:
+                return "hostfit can neither take the lease nor find its holder"
+            if trouble := self._tenants.unreadiness():
+                return trouble
+        return "" if self._started.is_set() else "hostfit is starting"
 
     async def _answer(self, request: web.BaseRequest, connection: Connection) -> web.Response:
         route = self._routes.get(request.path)

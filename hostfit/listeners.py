@@ -58,7 +58,7 @@ class Listeners:
         self._warn(parts)
         asyncio.get_running_loop().set_exception_handler(_report_unless_hung_up)
         tenants = parts.verbs.tenants if parts.verbs else None
-        operations = Operations(parts.host, tenants, parts.operator_routes, _LIMITS)
+        operations = Operations(parts.host, tenants, parts.started, parts.operator_routes, _LIMITS)
         forwarder, callers = Forwarder(self._tls), Callers(_LIMITS)
         local_operations = operations if self._is_local else None
         router = Router(parts.host, parts.advice, parts.verbs, forwarder, callers, _LIMITS, local_operations)

@@ -29,6 +29,8 @@ class Replica:
         self.by_name = {name: SimpleNamespace(name=name) for name in "ab"}
         self.host_trouble = ""
         self.calls, self.routes = [], {}
+        self.started = asyncio.Event()
+        self.started.set()
         self.may_bind = threading.Event()
         self.may_bind.set()
         self.listener = socket.create_server(("127.0.0.1", 0))
@@ -92,7 +94,7 @@ class Replica:
         self.loop, self._stop, self.tenants = asyncio.get_running_loop(), asyncio.Event(), self
         host, forwarder = SimpleNamespace(trouble=lambda: self.host_trouble), Forwarder(self.tls)
         self.callers = Callers(self.limits)
-        operations = Operations(host, self, self.routes, self.limits)
+        operations = Operations(host, self, self.started, self.routes, self.limits)
         router = Router(host, self, self, forwarder, self.callers, self.limits, operations)
         async with Port(router, self.callers, self.limits, self.tls).serving(self.listener):
             self._started.set()

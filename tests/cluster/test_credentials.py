@@ -40,8 +40,6 @@ def assert_follows_the_host(host, hostfit, name="n0"):
 
 
 def assert_survives_rotation(host, hostfit, token_file):
-    # A new account's rights take a moment to apply, and until start-up has ended a 403 is fatal.
-    hostfit.wait_for(lambda: '"serving"' in hostfit.logs(), "start-up has ended")
     tokens = [token_file.read_text(), host.service_account_token("second", rules=READ)]
     token_file.write_text(tokens[1])
     host.delete("serviceaccounts", "first")

@@ -77,6 +77,11 @@ class TestPaths:
         replica.election.is_stranded = True
         assert [replica.call(path, method="GET").status for path in ("/readyz", "/healthz")] == [503, 200]
 
+    def test_a_replica_is_not_ready_while_a_fault_could_still_end_its_start(self, start):
+        replica = start()
+        replica.started.clear()
+        assert [replica.call(path, method="GET").status for path in ("/readyz", "/healthz")] == [503, 200]
+
     def test_operators_routes_take_get_and_post_with_small_bodies(self, start):
         async def echo(request):
             return web.Response(body=request.headers["Token"].encode() + await request.read())
