@@ -8,9 +8,12 @@ class Right(NamedTuple):
     group: str
     resource: str
     verbs: tuple[str, ...]
+    # The one object that it is limited to.
+    name: str = ""
 
     def rule(self) -> dict[str, Any]:
-        return {"apiGroups": [self.group], "resources": [self.resource], "verbs": list(self.verbs)}
+        rule = {"apiGroups": [self.group], "resources": [self.resource], "verbs": list(self.verbs)}
+        return rule | {"resourceNames": [self.name]} if self.name else rule
 
 
 _ALWAYS = (
@@ -29,7 +32,7 @@ _WORKLOADS = {
     "batch": ("jobs",),
     "scheduling.k8s.io": ("priorityclasses",),
     "storage.k8s.io": ("csinodes",),
-    "kubevirt.io": ("virtualmachineinstances",),
+    "kubevirt.io": ("virtualmachineinstances", "virtualmachines", "virtualmachineinstancereplicasets"),
 }
 FEATURES = {
     "rebalance": (

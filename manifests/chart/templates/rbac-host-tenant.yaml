@@ -24,6 +24,8 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
-  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [list, watch]}
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances, virtualmachines, virtualmachineinstancereplicasets]
+    verbs: [list, watch]
   {{- end }}
 {{- end }}
