@@ -2,18 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from typing import cast
+from collections.abc import Awaitable, Mapping
 
-from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from extender.limits import Caller, Limits
-from extender.port import Connection
+from extender.messages import Handler, Reply, Request, plain
 from extender.tenants import Tenants
 from syncer.watches import Watches
 
-Routes = Mapping[str, Callable[[web.BaseRequest], Awaitable[web.Response]]]
+Routes = Mapping[str, Handler]
 
 
 class Operations:
@@ -29,22 +27,21 @@ class Operations:
         # One share of the loop for all who scrape: a tenant's pods have many addresses.
         self._scrapers = Caller(limits.turn)
 
-    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
-        connection = cast(Connection, request.protocol)
-        connection.handling = True
-        try:
-            # A handler that reads the body finds it here already.
-            request = request.clone(client_max_size=self._limits.operator_body)
-            await request.read()
-            connection.receiving, connection.waited = False, 0
-            response = await self._answer(request, connection)
-        except ConnectionError:
-            response = web.Response(status=400)
-        finally:
-            connection.handling = False
-        if connection.retiring:
-            response.force_close()
-        return response
+    def __call__(self, request: Request) -> Reply | Awaitable[Reply]:
+        route = self._routes.get(request.path)
+        if not route and request.path not in ("/healthz", "/readyz", "/metrics"):
+            return plain(404, "no such path")
+        allowed = (b"GET", b"POST") if route else (b"GET", b"HEAD")
+        if request.method not in allowed:
+            return plain(405, "use GET", allow=b", ".join(allowed))
+        if request.fault or len(request.body) > self._limits.operator_body:
+            return plain(413, "the request's body is too large")
+        if route:
+            return route(request)
+        if request.path == "/metrics":
+            return self._metrics()
+        trouble = self.unreadiness() if request.path == "/readyz" else ""
+        return plain(503 if trouble else 200, trouble or "ok")
 
     def unreadiness(self) -> str:
         if self.stopping:
@@ -58,20 +55,9 @@ class Operations:
                 return trouble
         return "" if self._started.is_set() else "hostfit is starting"
 
-    async def _answer(self, request: web.BaseRequest, connection: Connection) -> web.Response:
-        route = self._routes.get(request.path)
-        if not route and request.path not in ("/healthz", "/readyz", "/metrics"):
-            return web.Response(status=404, text="no such path\n")
-        allowed = ("GET", "POST") if route else ("GET", "HEAD")
-        if request.method not in allowed:
-            return web.Response(status=405, text="use GET\n", headers={"Allow": ", ".join(allowed)})
-        if route:
-            return await route(request)
-        if request.path == "/metrics":
-            await self._scrapers.next_turn()
-            started = time.perf_counter()
-            body = generate_latest()
-            self._scrapers.spend(time.perf_counter() - started)
-            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
-        trouble = self.unreadiness() if request.path == "/readyz" else ""
-        return web.Response(status=503 if trouble else 200, text=(trouble or "ok") + "\n")
+    async def _metrics(self) -> Reply:
+        await self._scrapers.next_turn()
+        started = time.perf_counter()
+        body = generate_latest()
+        self._scrapers.spend(time.perf_counter() - started)
+        return Reply(200, body, f"Content-Type: {CONTENT_TYPE_LATEST}\r\n".encode())

@@ -51,7 +51,6 @@ class TenantVerbs:
         self.waker = Waker(advice.fit, tenants)
         self.binder = Binder(advice.fit, tenants)
         self.preemptor = Preemptor(advice.fit)
-        self.prioritize = advice.prioritize
         self._advice = advice
         tenants.duties.append(self.binder.tend)
 

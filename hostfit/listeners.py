@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from extender.forward import Forwarder
-from extender.limits import Callers, Limits
+from extender.limits import Limits
 from extender.operations import Operations
 from extender.port import Port
 from extender.server import Router
@@ -23,7 +23,9 @@ from hostfit.parts import Parts
 log = logging.getLogger(__name__)
 
 _LIMITS = Limits()
-_OPS_LIMITS = dataclasses.replace(_LIMITS, connections_per_caller=64, connections=256)
+_OPS_LIMITS = dataclasses.replace(
+    _LIMITS, connections_per_caller=64, connections=256, body=_LIMITS.operator_body
+)
 # A Service goes on sending connections to a pod for a moment after the pod is told to stop.
 _LINGER_SECONDS = 3.0
 _OPEN_FILES = 10240
@@ -59,17 +61,17 @@ class Listeners:
         asyncio.get_running_loop().set_exception_handler(_report_unless_hung_up)
         tenants = parts.verbs.tenants if parts.verbs else None
         operations = Operations(parts.host, tenants, parts.started, parts.operator_routes, _LIMITS)
-        forwarder, callers = Forwarder(self._tls), Callers(_LIMITS)
+        forwarder = Forwarder(self._tls)
         local_operations = operations if self._is_local else None
-        router = Router(parts.host, parts.advice, parts.verbs, forwarder, callers, _LIMITS, local_operations)
-        main = Port(router, callers, _LIMITS, self._tls)
+        router = Router(parts.host, parts.advice, parts.verbs, forwarder, local_operations)
+        main = Port(router, _LIMITS, self._tls, parts.roster)
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(forwarder.close)
             if self._tls:
                 stack.callback(parts.tasks.create_task(self._tls.follow()).cancel)
             await stack.enter_async_context(main.serving(self._main))
             if self._ops:
-                ops = Port(operations, Callers(_OPS_LIMITS), _OPS_LIMITS, None)
+                ops = Port(operations, _OPS_LIMITS, None)
                 await stack.enter_async_context(ops.serving(self._ops))
             yield
             operations.stopping = True

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiohttp import web
-
+from extender.messages import Handler
+from extender.roster import Roster
 from extender.verbs import Advice, TenantVerbs
 from hostfit.options import ServeOptions
 from hostfit.settings import Settings
@@ -34,12 +34,11 @@ class Parts:
     cleanup: contextlib.AsyncExitStack
     # Set once the host has been listed and watched, after which a failure no longer ends the process.
     started: asyncio.Event = field(default_factory=asyncio.Event)
+    roster: Roster = field(default_factory=Roster)
     # These two are None when there can be no tenants.
     election: Election | None = None
     verbs: TenantVerbs | None = None
     # Paths for the host's operators, served beside the probes. Each handler checks its caller itself.
-    operator_routes: dict[str, Callable[[web.BaseRequest], Awaitable[web.Response]]] = field(
-        default_factory=dict
-    )
+    operator_routes: dict[str, Handler] = field(default_factory=dict)
     # Each runs for the length of a term.
     leader_work: list[Callable[[], Coroutine[Any, Any, None]]] = field(default_factory=list)

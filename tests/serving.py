@@ -11,7 +11,7 @@ import orjson
 import uvloop
 
 from extender.forward import Forwarder
-from extender.limits import Callers, Limits
+from extender.limits import Limits
 from extender.operations import Operations
 from extender.port import Port
 from extender.server import Router
@@ -93,10 +93,11 @@ class Replica:
     async def _serve(self):
         self.loop, self._stop, self.tenants = asyncio.get_running_loop(), asyncio.Event(), self
         host, forwarder = SimpleNamespace(trouble=lambda: self.host_trouble), Forwarder(self.tls)
-        self.callers = Callers(self.limits)
         operations = Operations(host, self, self.started, self.routes, self.limits)
-        router = Router(host, self, self, forwarder, self.callers, self.limits, operations)
-        async with Port(router, self.callers, self.limits, self.tls).serving(self.listener):
+        router = Router(host, self, self, forwarder, operations)
+        port = Port(router, self.limits, self.tls)
+        self.callers, self.roster = port.callers, port.roster
+        async with port.serving(self.listener):
             self._started.set()
             await self._stop.wait()
         await forwarder.close()

@@ -8,10 +8,11 @@ the host's API server is asked whether it is genuine. A process that listens onl
 import asyncio
 import ipaddress
 from collections.abc import Awaitable, Callable, Mapping
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
-from aiohttp import web
 
+from extender.messages import Handler, Reply, Request
 from hostfit.observe.reports import ACCOUNT_SUFFIX, AUDIENCE, TOKEN_HEADER, Report
 from syncer.client import ApiError, Client, path_to
 
@@ -45,24 +46,26 @@ class Guard:
         self._turn = asyncio.Lock()
         self._waiting = 0
 
-    def route(self, answer: Answer) -> Callable[[web.BaseRequest], Awaitable[web.Response]]:
-        async def handle(request: web.BaseRequest) -> web.Response:
+    def route(self, answer: Answer) -> Handler:
+        async def handle(request: Request) -> Reply:
             try:
                 await self._admit(request)
-                body = msgspec.json.encode(await answer(request.query))
+                report = await answer(
+                    dict(parse_qsl(request.query.decode("latin-1"), keep_blank_values=True))
+                )
             except Refusal as refusal:
                 # In the form of a Kubernetes Status, which is what a caller gets from the proxy's own errors.
                 status = {"code": refusal.status, "message": str(refusal), "details": refusal.details}
-                return web.json_response(status, status=refusal.status)
-            return web.Response(body=body, content_type="application/json")
+                return Reply(refusal.status, msgspec.json.encode(status))
+            return Reply(200, msgspec.json.encode(report))
 
         return handle
 
-    async def _admit(self, request: web.BaseRequest) -> None:
+    async def _admit(self, request: Request) -> None:
         # A web page can reach loopback under a name of its own, but cannot hide that name.
         if self._only_loopback and is_loopback(_host_named_by(request)):
             return
-        token = request.headers.get(TOKEN_HEADER, "")
+        token = request.header(TOKEN_HEADER)
         if not (token and token.isascii() and await self._is_operator(token)):
             details = {"namespace": self._namespace, "serviceAccount": self._account}
             raise Refusal(403, "this is for the host's operators only; use the hostfit command", details)
@@ -89,8 +92,8 @@ class Guard:
         )
 
 
-def _host_named_by(request: web.BaseRequest) -> str:
+def _host_named_by(request: Request) -> str:
     try:
-        return request.url.host or ""
+        return urlsplit("//" + request.header("Host")).hostname or ""
     except ValueError:
         return ""

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
 from extender import server
 from extender.limits import Caller, Limits, Seats
+from extender.messages import Reply
 from extender.port import DROPPED
 from extender.tls import REPLICA, Certificates, TlsError
 from hostfit.sandbox import free_port, stays, wait_until
@@ -84,7 +84,7 @@ class TestPaths:
 
     def test_operators_routes_take_get_and_post_with_small_bodies(self, start):
         async def echo(request):
-            return web.Response(body=request.headers["Token"].encode() + await request.read())
+            return Reply(200, request.header("Token").encode() + request.body)
 
         replica = start(operator_body=100)
         replica.routes["/operator/echo"], token = echo, {"Token": "t"}

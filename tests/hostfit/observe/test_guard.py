@@ -1,8 +1,8 @@
 import asyncio
 
 import pytest
-from aiohttp.test_utils import make_mocked_request
 
+from extender.messages import Request
 from hostfit.observe import guard
 from hostfit.observe.reports import AUDIENCE, TOKEN_HEADER, Checkup
 from syncer.client import ApiError
@@ -33,7 +33,8 @@ def caller(review=None, only_loopback=False):
     handle = guard.Guard(Host(review), "ns", "hostfit", only_loopback=only_loopback).route(answer)
 
     async def call(headers):
-        return (await handle(make_mocked_request("GET", "/operator/doctor", headers))).status
+        raw = {name.lower().encode(): value.encode() for name, value in headers.items()}
+        return (await handle(Request(None, None, b"GET", "/operator/doctor", b"", raw, True))).status
 
     return call
 
