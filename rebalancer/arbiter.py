@@ -10,7 +10,7 @@ from rebalancer.policy import Policy
 from rebalancer.refusals import Refusal, Until
 from rebalancer.scene import Scene
 from rebalancer.settings import RebalanceSettings
-from syncer.workloads.controllers import VIRTUAL_MACHINE, Controller
+from syncer.workloads.controllers import Controller
 from syncer.workloads.pods import Resident
 
 Item = TypeVar("Item")
@@ -106,8 +106,8 @@ class Arbiter:
         budgets = scene.view.budgets_of(pod)
         if len(budgets) > 1:
             return refusals.TWO_BUDGETS
-        # KubeVirt gives a VM a budget that allows nothing, and answers the eviction with a migration.
-        if not budgets or not pod.ready or pod.controller_kind == VIRTUAL_MACHINE:
+        # KubeVirt gives such a VM a budget that allows nothing, and steps in before it is consulted.
+        if not budgets or not pod.ready or scene.migrates(pod):
             return None
         about_to_go = [
             other
@@ -121,7 +121,7 @@ class Arbiter:
         """Affinity and spread are worked out from bound pods, so pods that they link move one at a time."""
         pods = scene.view.pods.items
         for move in self._journal.flying(origin.key(Until.CLUSTER)):
-            other = pods.get(move.replacement) or pods.get(move.uid) or scene.departed.get(move.uid)
+            other = pods.get(move.replacement) or scene.pod_of_move(move.uid)
             has_landed = other is not None and other.uid == move.replacement and other.node
             if not has_landed and (are_entangled(scene, pod, other) if other else pod.rules.terms):
                 return refusals.ENTANGLED

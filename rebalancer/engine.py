@@ -18,10 +18,12 @@ from rebalancer import metrics
 from rebalancer.arbiter import in_order
 from rebalancer.gates import Gates
 from rebalancer.gateway import Answer, Gateway, Result
+from rebalancer.holds import renew_hold
 from rebalancer.journal import Journal, Move
 from rebalancer.mover import Means, Mover
 from rebalancer.planner import Planner, Stay
 from rebalancer.policy import Policy
+from rebalancer.progress import Outcome
 from rebalancer.queue import Entry, Queue
 from rebalancer.refusals import Refusal, Until
 from rebalancer.reporter import Note
@@ -66,8 +68,6 @@ class Engine:
         self._triggers: dict[str, Triggers] = {}
         # The nodes on which something has changed since the last round.
         self._changed: set[str] = set()
-        # When a pod whose eviction was refused may be tried again.
-        self._not_before: dict[Entry, float] = {}
         self._stored_boots: dict[str, str] = {}
         fit.ledger.node_listeners.append(self._changed.add)
         fit.ledger.room_listeners.append(self._room_appeared)
@@ -155,14 +155,21 @@ class Engine:
         for origin in self._journal.forget(now):
             self.queue.wake(*origin.keys)
         for move in list(self._journal.record.moves.values()):
-            if move.origin.tenant not in self._movers and now - move.began > self._settings.move_timeout:
-                if book := self._fit.ledger.books.get(move.origin.tenant):
-                    book.release(move.held(book))
-                self._journal.end(move, now, failed=True)
-                self._means.store.save_soon()
-                metrics.MOVES.labels(move.strategy, "expired").inc()
-                self.queue.wake(*move.origin.keys)
-        self._not_before = {entry: moment for entry, moment in self._not_before.items() if moment > now}
+            if move.origin.tenant not in self._movers:
+                self._tend_orphan(move, now)
+
+    def _tend_orphan(self, move: Move, now: float) -> None:
+        """Its tenant is not served: not yet, or no longer. No pod is waited for in one that is unknown."""
+        book = self._fit.ledger.books.get(move.origin.tenant)
+        if now >= (self._journal.deadline(move) if book else move.began + self._settings.move_timeout):
+            if book:
+                book.release(move.held(book))
+            self._journal.end(move, now, failed=True)
+            self._means.store.save_soon()
+            metrics.MOVES.labels(move.strategy, Outcome.EXPIRED.value).inc()
+            self.queue.wake(*move.origin.keys)
+        elif book:
+            renew_hold(book, move)
 
     async def _test_room(self) -> None:
         names = list(self._changed)
@@ -187,8 +194,10 @@ class Engine:
             (move for move in moves if move.replacement == entry.uid), None
         ):
             self.queue.park(entry, Stay(keys={own.origin.key(Until.WORKLOAD)}), now)
-        elif mover.trouble() or entry in self._not_before:
-            self.queue.retry(entry, self._not_before.get(entry, now + _IDLE_SECONDS))
+        elif entry.not_before > now:
+            self.queue.retry(entry, entry.not_before)
+        elif mover.trouble():
+            self.queue.retry(entry, now + _IDLE_SECONDS)
         elif (decision := self._planner.decide(mover.scene, pod, entry.strategies, now)) is None:
             self.queue.drop(entry)
         elif isinstance(decision, Move):
@@ -230,7 +239,7 @@ class Engine:
             return
         if stopped:
             now = self._clock()
-            self._not_before[entry] = max(self.queue.back_off(entry, now), now + min(stopped.retry_after, 60))
+            entry.not_before = max(self.queue.back_off(entry, now), now + min(stopped.retry_after, 60))
         if stopped and stopped.result is not Result.GONE:
             reason = "DisruptionBudget" if stopped.result is Result.BLOCKED else "EvictionRefused"
             self._decline(entry, move.why, Refusal(reason, f"its eviction was refused: {stopped.message}"))

@@ -11,6 +11,7 @@ from syncer.client import ApiError, path_to
 
 log = logging.getLogger(__name__)
 
+DRY_RUN = "dry-run"
 # The API server tries for 10 s before it reports a failed precondition.
 _TIMEOUT = 30.0
 _EVACUATING = ("Eviction triggered evacuation", "Evacuation in progress")
@@ -30,13 +31,20 @@ class Answer(NamedTuple):
     message: str = ""
     retry_after: float = 0
 
+    @property
+    def is_granted(self) -> bool:
+        return self.result in (Result.EVICTED, Result.EVACUATING)
+
 
 class Gateway:
     def __init__(self, trouble: Callable[[Tenant], str]) -> None:
         self.trouble = trouble
 
     async def evict(self, tenant: Tenant, uid: str, purpose: str, grace: int | None = None) -> Answer:
-        """Nothing is awaited before the checks, so the caller's own still hold when they are made."""
+        """Nothing is awaited before the checks, so the caller's own still hold when they are made.
+
+        For the purpose DRY_RUN, the API server answers as it would and evicts nothing.
+        """
         if trouble := self.trouble(tenant):
             return Answer(Result.REFUSED, trouble)
         pod = tenant.book.pods.items.get(uid)
@@ -52,7 +60,8 @@ class Gateway:
         }
         try:
             path = path_to("pods", pod.namespace, pod.name, "eviction")
-            await tenant.client.call("POST", path, body, timeout=_TIMEOUT)
+            params = {"dryRun": "All"} if purpose == DRY_RUN else None
+            await tenant.client.call("POST", path, body, params, timeout=_TIMEOUT)
             answer = Answer(Result.EVICTED)
         except ApiError as error:
             answer = Answer(_result_of(error), str(error)[:300], error.retry_after)

@@ -65,6 +65,8 @@ class Move(Struct, omit_defaults=True):
     # When its eviction was known to have happened, which can be long after it began.
     evicted_at: float | None = None
     replacement: str = ""
+    # When the evicted pod was seen to have ended.
+    gone_at: float | None = None
 
     @property
     def evicted(self) -> bool:
@@ -114,6 +116,14 @@ class Journal:
 
     def flying(self, key: Key) -> list[Move]:
         return list(self._flying.get(key, {}).values())
+
+    def deadline(self, move: Move) -> float:
+        """A replacement may be unable to come before the old pod has ended, so its time runs from then."""
+        start = move.began
+        if move.evicted_at is not None:
+            latest = move.evicted_at + self._settings.termination_timeout
+            start = latest if move.gone_at is None else min(move.gone_at, latest)
+        return start + self._settings.move_timeout
 
     def begin(self, move: Move) -> None:
         self.record.moves[move.uid] = move

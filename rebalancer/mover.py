@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 from extender.tenants import Tenant
 from rebalancer import metrics, progress
 from rebalancer.gateway import Answer, Gateway, Result
+from rebalancer.holds import renew_hold
 from rebalancer.journal import Journal, Move
 from rebalancer.planner import Planner
 from rebalancer.progress import Outcome
@@ -23,7 +24,6 @@ from rebalancer.reporter import Note, Reporter
 from rebalancer.scene import Scene
 from rebalancer.settings import STRATEGIES, RebalanceSettings
 from rebalancer.store import Store
-from syncer.accounts import Hold, HoldKind
 from syncer.client import ApiError
 
 log = logging.getLogger(__name__)
@@ -83,10 +83,12 @@ class Mover:
 
     async def _carry(self, move: Move, *, may_have_evicted: bool) -> None:
         means, book, outcome, stopped = self._means, self.scene.book, Outcome.EXPIRED, None
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(move.began + means.settings.move_timeout - means.clock()):
-                if move.evicted or not (stopped := await self._evict(move, may_have_evicted)):
-                    outcome = await self._follow(move)
+        if not move.evicted:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(means.journal.deadline(move) - means.clock()):
+                    stopped = await self._evict(move, may_have_evicted)
+        if move.evicted:
+            outcome = await self._follow(move)
         book.release(move.held(book))
         self.scene.departed.pop(move.uid, None)
         if stopped:
@@ -111,7 +113,7 @@ class Mover:
         while not (may_have_evicted and (move.replacement or progress.has_left(self.scene, move))):
             async with turn:
                 answer = await self._attempt(move)
-            if answer.result in (Result.EVICTED, Result.EVACUATING):
+            if answer.is_granted:
                 break
             if not may_have_evicted and answer.result is not Result.UNKNOWN:
                 return answer
@@ -134,7 +136,7 @@ class Mover:
         pod = scene.view.pods.items.get(move.uid)
         if pod is None or move.replacement:
             return Answer(Result.GONE)
-        # The room would be freed before a replacement could use it. The pod gets a fresh move instead.
+        # The room could be freed with the eviction still on its way. The pod gets a fresh move instead.
         if means.clock() - move.began > means.settings.move_timeout / 2:
             return Answer(Result.GONE)
         # Decide as if this move had not begun: it must not count against itself.
@@ -149,11 +151,17 @@ class Mover:
         return await means.gateway.evict(self._tenant, move.uid, "move", means.grace_period)
 
     async def _follow(self, move: Move) -> Outcome:
-        journal, key = self._means.journal, move.origin.key(Until.WORKLOAD)
+        means, key = self._means, move.origin.key(Until.WORKLOAD)
         while True:
             news = self._news.setdefault(move.origin.workload, asyncio.Event())
-            if outcome := progress.follow(self.scene, move, journal.flying(key)):
+            if outcome := progress.follow(self.scene, move, means.journal.flying(key)):
                 return outcome
+            if move.gone_at is None and move.uid not in self.scene.view.pods.items:
+                move.gone_at = means.clock()
+                means.store.save_soon()
+            if means.clock() >= means.journal.deadline(move):
+                return Outcome.EXPIRED
+            renew_hold(self.scene.book, move)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_SECONDS):
                     await news.wait()
@@ -191,11 +199,3 @@ class Mover:
         successor = self.scene.view.pods.items.get(move.replacement) if reason != "Rebalancing" else None
         name, uid = (successor.name, successor.uid) if successor else (move.name, move.uid)
         self.reporter.tell(Note(move.origin.namespace, name, uid, reason, message, warning))
-
-
-def note_inheritance(journal: Journal, store: Store, hold: Hold) -> None:
-    """A listener on a book's holds: filter has handed a move's room to a pod."""
-    move = journal.record.moves.get(hold.move) if hold.move else None
-    if move is not None and hold.kind is not HoldKind.MOVE and move.replacement != hold.key:
-        move.replacement = hold.key
-        store.save_soon()

@@ -17,7 +17,6 @@ from rebalancer.scene import Scene
 from rebalancer.search import Want, find_target
 from rebalancer.settings import RebalanceSettings, Strategy
 from rebalancer.strategies import Complaint, complaints_about
-from syncer.workloads.controllers import VIRTUAL_MACHINE
 from syncer.workloads.nodes import Site
 from syncer.workloads.pods import Resident, Trait
 from syncer.workloads.selectors import matches
@@ -115,7 +114,7 @@ class Planner:
     ) -> str | Refusal:
         return (
             complaint.rule.protections.refusal(pod, scene.view, now)
-            or doubt_about(scene, pod, self._settings)
+            or doubt_about(scene, pod, self._settings, self._policy.grace_period)
             or self._arbiter.refusal(scene, pod, origin, now)
             or _quota_refusal(scene, pod, applicant)
             or find_target(scene, pod, applicant, complaint, self._gates.steady, only)
@@ -141,7 +140,7 @@ def _is_too_intricate(pod: Resident) -> bool:
 
 def _quota_refusal(scene: Scene, pod: Resident, applicant: Applicant) -> Refusal | None:
     # The replacement waits for the old pod's share of the quota. A migrating VM needs both at once.
-    freed = [] if pod.controller_kind == VIRTUAL_MACHINE else scene.room_of(pod)
+    freed = [] if scene.migrates(pod) else scene.room_of(pod)
     reason = scene.fit.refusal(applicant, scene.book, freed)
     return Refusal("HostQuota", f"no room can be held: {reason}", Until.CLUSTER, True) if reason else None
 

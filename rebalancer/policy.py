@@ -13,7 +13,7 @@ from rebalancer.settings import AFFINITY, STRATEGIES, TAINTS, Strategy
 from syncer.reboot.selector import parse_selector
 from syncer.taints import SOFT, Taint
 from syncer.workloads.pods import Resident
-from syncer.workloads.rules import PREFERRED, REQUIRED
+from syncer.workloads.rules import DOWN_TAINTS, PREFERRED, REQUIRED
 from syncer.workloads.selectors import Selector, flattened, matches
 from syncer.yaml_file import FileError, read_yaml
 
@@ -21,8 +21,6 @@ API_VERSION, KIND = "descheduler/v1alpha2", "DeschedulerPolicy"
 _EVICTOR = "DefaultEvictor"
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h)"
-# They stay for a moment on a node that is Ready again, and a node that flaps must move nothing.
-_PASSING_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 Args = TypeVar("Args", bound=schema.Args)
 
@@ -40,7 +38,8 @@ class TaintFilter(Struct, frozen=True):
         names = {taint.key, f"{taint.key}={taint.value}"} if taint.value else {taint.key}
         return (
             (taint.effect == "NoSchedule" or (self.soft and taint.effect == SOFT))
-            and names.isdisjoint(self.excluded + _PASSING_TAINTS)
+            # These stay for a moment on a node that is Ready again, and one that flaps must move nothing.
+            and names.isdisjoint(self.excluded + DOWN_TAINTS)
             and (self.included is None or not names.isdisjoint(self.included))
         )
 

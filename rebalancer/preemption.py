@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from extender.applicant import Applicant
@@ -12,18 +14,22 @@ from extender.protocol import Victims
 from extender.tenants import Tenant
 from extender.wake import Parked, Waker
 from rebalancer import metrics
-from rebalancer.gateway import Gateway, Result
+from rebalancer.gateway import DRY_RUN, Gateway, Result
 from rebalancer.journal import Journal
 from rebalancer.reporter import Note, Reporter
 from rebalancer.slices import sliced
 from rebalancer.store import Store
-from syncer.book import PATIENCE
+from syncer.book import PATIENCE, Book
+from syncer.budgets import Budget, read_budgets
 from syncer.client import ApiError
+
+log = logging.getLogger(__name__)
 
 _MERGE_SECONDS = 0.05
 _FIRST_RETRY, _LAST_RETRY = 1.0, 30.0
 # As in the scheduler, victims are weighed on a sample of the nodes that have any.
 _SAMPLE = 100
+_BUDGET_SECONDS = 30.0
 
 
 @dataclass(slots=True)
@@ -84,10 +90,13 @@ class HiddenPreemption:
             for uid, each in parked.items()
             if each.applicant.may_preempt and patience[uid].retry_at <= now
         ]
+        # The lowest priority on each node, and the namespaces that have pods there.
         lowest: dict[str, int] = {}
+        namespaces: dict[str, set[str]] = {}
         async for pod in sliced(list(book.pods.items.values()) if due else ()):
-            if pod.node and not pod.ended and pod.priority < lowest.get(pod.node, pod.priority + 1):
-                lowest[pod.node] = pod.priority
+            if pod.node and not pod.ended:
+                lowest[pod.node] = min(pod.priority, lowest.get(pod.node, pod.priority))
+                namespaces.setdefault(pod.node, set()).add(pod.namespace)
         floor = min(lowest.values(), default=0)
         async for each in sliced(sorted(due, key=lambda each: -each.applicant.pod.priority)):
             pod, state = each.applicant.pod, patience[each.applicant.pod.uid]
@@ -100,9 +109,8 @@ class HiddenPreemption:
                 node for node in self._waker.candidates(each) if lowest.get(node, pod.priority) < pod.priority
             ]
             start, state.offset = state.offset % max(1, len(nodes)), state.offset + _SAMPLE
-            hindrance = await self._preempt(
-                tenant, each.applicant, (nodes[start:] + nodes[:start])[:_SAMPLE], reporter, state.refused
-            )
+            sample = {node: namespaces[node] for node in (nodes[start:] + nodes[:start])[:_SAMPLE]}
+            hindrance = await self._preempt(tenant, each.applicant, sample, reporter, state.refused)
             if hindrance and hindrance != state.told:
                 state.told = hindrance
                 metrics.DECLINED.labels("PreemptionBlocked").inc()
@@ -113,24 +121,30 @@ class HiddenPreemption:
         return patience
 
     async def _preempt(
-        self, tenant: Tenant, applicant: Applicant, nodes: list[str], reporter: Reporter, refused: set[str]
+        self,
+        tenant: Tenant,
+        applicant: Applicant,
+        nodes: dict[str, set[str]],
+        reporter: Reporter,
+        refused: set[str],
     ) -> str:
-        """What stood in the way of a preemption that would have helped, or an empty string."""
+        """What stood in the way of a preemption, or an empty string. `nodes` has each one's namespaces."""
         book, pod = tenant.book, applicant.pod
-        offered = dict.fromkeys(nodes, Victims())
-        if not (offered and self._needs_victims(tenant, applicant)):
+        if not (nodes and self._needs_victims(tenant, applicant)):
             return ""
-        budgets = await self._preemptor.budgets_for(applicant, tenant, offered)
+        try:
+            async with asyncio.timeout(_BUDGET_SECONDS):
+                budgets = await read_budgets(tenant.client, set().union(*nodes.values()))
+        except (ApiError, TimeoutError, ValueError) as error:
+            log.warning("cannot read disruption budgets", extra={"tenant": tenant.name, "cause": repr(error)})
+            return "hostfit cannot read the disruption budgets"
         if not self._needs_victims(tenant, applicant):
             return ""
-        hindrance = ""
-        # The scheduler would break a budget as a last resort. The Eviction API would stop halfway.
-        while (plan := self._preemptor.preempt(applicant, book, offered, budgets)) and plan.violations:
-            hindrance = "a disruption budget protects the pods of lower priority"
-            book.release(book.holds.get(pod.uid))
-            del offered[plan.node]
-        if plan is None:
-            return hindrance
+        plan = self._choose(applicant, book, nodes, budgets, spared=refused)
+        if refused and isinstance(plan, str):
+            plan = self._choose(applicant, book, nodes, budgets, spared=set())
+        if isinstance(plan, str):
+            return plan
         hold = book.holds[pod.uid]
         self._journal.record.preemptions[pod.uid] = (tenant.name, plan.node, time.time())
         try:
@@ -142,6 +156,20 @@ class HiddenPreemption:
         if hindrance:
             book.release(hold)
         return hindrance
+
+    def _choose(
+        self, applicant: Applicant, book: Book, nodes: Iterable[str], budgets: list[Budget], spared: set[str]
+    ) -> Plan | str:
+        """A plan, whose room is now held, or else what stood in the way."""
+        offered, hindrance = dict.fromkeys(nodes, Victims()), ""
+        # The scheduler would break a budget as a last resort. The Eviction API would stop halfway.
+        while (
+            plan := self._preemptor.preempt(applicant, book, offered, budgets, spared)
+        ) and plan.violations:
+            hindrance = "a disruption budget protects the pods of lower priority"
+            book.release(book.holds.get(applicant.pod.uid))
+            del offered[plan.node]
+        return plan or hindrance
 
     def _needs_victims(self, tenant: Tenant, applicant: Applicant) -> bool:
         book, uid = tenant.book, applicant.pod.uid
@@ -161,17 +189,20 @@ class HiddenPreemption:
     ) -> str:
         book, pod = tenant.book, applicant.pod
         # Those refused before go first, or each retry would evict the others' replacements for nothing.
-        for victim in sorted(plan.victims, key=lambda victim: victim.uid not in refused):
+        victims = sorted(plan.victims, key=lambda victim: victim.uid not in refused)
+        # A refusal of the first costs nothing. The others are asked about before any pod goes.
+        calls = [(each, DRY_RUN) for each in victims[1:]] + [(each, "preemption") for each in victims]
+        for victim, purpose in calls:
             hold = book.reservations.get(pod.uid)
             if hold is None or hold.node != plan.node:
                 break
-            answer = await self._gateway.evict(tenant, victim.uid, "preemption")
-            if answer.result in (Result.EVICTED, Result.EVACUATING):
-                message = f"Preempted by pod {pod.uid} on node {plan.node}, which is full on the host."
-                reporter.tell(Note(victim.namespace, victim.name, victim.uid, "Preempted", message))
-            elif answer.result is not Result.GONE:
+            answer = await self._gateway.evict(tenant, victim.uid, purpose)
+            if not (answer.is_granted or answer.result is Result.GONE):
                 refused.add(victim.uid)
                 return f"an eviction was refused: {answer.message}"
+            if answer.is_granted and purpose != DRY_RUN:
+                message = f"Preempted by pod {pod.uid} on node {plan.node}, which is full on the host."
+                reporter.tell(Note(victim.namespace, victim.name, victim.uid, "Preempted", message))
         return ""
 
     def _forget_finished(self, tenant: Tenant) -> None:

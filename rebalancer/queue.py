@@ -22,6 +22,8 @@ class Entry:
     keys: tuple[Hashable, ...] = ()
     retry_at: float | None = None
     attempts: int = 0
+    # When it may be tried again after its eviction was refused, whatever wakes it before.
+    not_before: float = 0
     # The refusals that have been reported for it.
     told: set[str] = field(default_factory=set)
 

@@ -51,6 +51,21 @@ NO_REPLACEMENT = Refusal(
 JOB_AT_RISK = Refusal(
     "NoReplacement", "an eviction counts as a failure, which could end its Job", Until.WORKLOAD
 )
+VM_STAYS_DOWN = Refusal(
+    "NoReplacement",
+    "an eviction would shut its VM down, and nothing is sure to start it again, as runStrategy: Always would",
+    Until.WORKLOAD,
+)
+VM_HELD = Refusal(
+    "NoReplacement",
+    "by its evictionStrategy, KubeVirt would neither migrate nor restart its VM",
+    Until.WORKLOAD,
+)
+TEMPLATE_CHANGED = cannot_tell("it differs from its controller's template", Until.WORKLOAD)
+SLOW_TO_END = Refusal(
+    "SlowToEnd",
+    "its grace period is longer than terminationTimeout, so its room could not be held to the end",
+)
 SINGLE_REPLICA = Refusal(
     "SingleReplica",
     f'it is the only replica, so a move means downtime; to allow that, annotate it {ALLOW_DOWNTIME}: "true"',

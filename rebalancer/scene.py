@@ -10,6 +10,7 @@ from syncer.accounts import Hold
 from syncer.book import Book
 from syncer.facts import HostPod
 from syncer.objects import Metadata, Pod, PodSpec
+from syncer.workloads.machines import Fate
 from syncer.workloads.pods import Resident
 from syncer.workloads.view import Workloads
 
@@ -32,6 +33,14 @@ class Scene:
     def workload_of(self, pod: Resident) -> str:
         controller = self.view.controller_of(pod)
         return controller.workload if controller else pod.controller
+
+    def pod_of_move(self, uid: str) -> Resident | None:
+        return self.view.pods.items.get(uid) or self.departed.get(uid)
+
+    def migrates(self, pod: Resident) -> bool:
+        """Whether KubeVirt answers its eviction with a migration, during which both pods run."""
+        controller = self.view.controller_of(pod)
+        return controller is not None and controller.fate is Fate.MIGRATED
 
     def replacement_for(self, pod: Resident) -> Applicant:
         """The pod's replacement as filter will see it, except that it may displace no one's hold."""

@@ -125,6 +125,8 @@ def _can_attach(scene: Scene, volumes: list[Volume], node: str) -> bool:
     view, drivers = scene.view, {volume.driver for volume in volumes if volume.driver}
     if not drivers or (limits := view.attach_limits.items.get(node)) is None:
         return True
-    there = [volume for pod in view.on_node[node].values() for volume in view.volumes_of(pod) if volume]
+    moving = [hold.move for hold in scene.book.holds.values() if hold.move and hold.node == node]
+    pods = [*view.on_node[node].values(), *filter(None, map(scene.pod_of_move, moving))]
+    there = [volume for pod in pods for volume in view.volumes_of(pod) if volume]
     attached = Counter(volume.driver for volume in {*there, *volumes})
-    return all(name in limits and attached[name] <= (limits[name] or attached[name]) for name in drivers)
+    return all((limit := limits.get(name, 0)) is None or attached[name] <= limit for name in drivers)

@@ -10,13 +10,13 @@ from extender.tenants import Tenant
 from extender.verbs import TenantVerbs
 from rebalancer.engine import Engine
 from rebalancer.gateway import Gateway
+from rebalancer.holds import note_inheritance, release_holds, restore_holds
 from rebalancer.journal import Journal
-from rebalancer.mover import note_inheritance
 from rebalancer.policy import Policy
 from rebalancer.preemption import HiddenPreemption
 from rebalancer.scene import Scene
 from rebalancer.settings import RebalanceSettings
-from rebalancer.store import Store, restore_holds
+from rebalancer.store import Store
 from syncer.book import Book
 from syncer.state import StateStore
 from syncer.watches import Watches
@@ -35,7 +35,6 @@ class Rebalancer:
         state: StateStore,
         stale_after: float,
     ) -> None:
-        self._settings = settings
         self._fit = fit
         self._tenants = verbs.tenants
         self._host = host
@@ -69,11 +68,8 @@ class Rebalancer:
                     await self._engine.start()
                     await self._engine.run(lambda: _answers(self._host) and _answers(daemons))
         finally:
-            # The next leader, even if it is this process, takes them from the stored journal.
             for book in self._fit.ledger.books.values():
-                for hold in list(book.reservations.values()):
-                    if hold.move or hold.key in self._journal.record.preemptions:
-                        book.release(hold)
+                release_holds(book, self._journal)
 
     async def _prepare(self, tenant: Tenant) -> None:
         """Runs before any bind for the tenant, and before any other tenant's unless this one is slow."""
@@ -81,7 +77,7 @@ class Rebalancer:
         if tenant.book not in self._followed:
             self._followed.add(tenant.book)
             tenant.book.hold_listeners.append(partial(note_inheritance, self._journal, self._store))
-        restore_holds(tenant, self._journal.record, time.time(), self._settings.move_timeout)
+        restore_holds(tenant.book, self._journal, time.time())
 
     async def _serve(self, engine: Engine, tenant: Tenant) -> None:
         scene = Scene(tenant.book, self._fit)

@@ -49,6 +49,8 @@ class RebalanceSettings(_Section, frozen=True):
     # The period that the policy's eviction limits apply to.
     limit_period: _Seconds = 120
     move_timeout: Annotated[float, Meta(ge=1, le=PATIENCE)] = PATIENCE
+    # How long an evicted pod may take to end or migrate. Meanwhile `move_timeout` does not run.
+    termination_timeout: Annotated[float, Meta(ge=0, le=7 * 86400)] = 3600
     # How long a workload rests after its first failed move.
     back_off: _Seconds = 60
     in_flight: InFlight = field(default_factory=InFlight)

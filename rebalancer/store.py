@@ -1,12 +1,9 @@
-"""Keeps the journal in the state ConfigMap, and puts its holds back for a new leader."""
+"""Keeps the journal in the state ConfigMap."""
 
 import asyncio
 import logging
 
-from extender.tenants import Tenant
 from rebalancer.journal import Journal, Record
-from syncer.accounts import HoldKind
-from syncer.book import PATIENCE, Book
 from syncer.client import ApiError
 from syncer.state import Section, StateStore
 
@@ -74,22 +71,3 @@ class Store:
                 await asyncio.sleep(0.2)
         finally:
             self._later.clear()
-
-
-def restore_holds(tenant: Tenant, record: Record, now: float, move_timeout: float) -> None:
-    book = tenant.book
-    for move in record.moves.values():
-        if move.origin.tenant != tenant.name or move.held(book) or now - move.began >= move_timeout:
-            continue
-        if not move.replacement:
-            move.hold(book)
-        elif _is_pending(book, move.replacement):
-            book.hold_for(book.pods.items[move.replacement], move.target, HoldKind.NOMINATED).move = move.uid
-    for uid, (name, node, began) in record.preemptions.items():
-        if name == tenant.name and _is_pending(book, uid) and now - began < PATIENCE:
-            book.hold_for(book.pods.items[uid], node, HoldKind.NOMINATED).since -= now - began
-
-
-def _is_pending(book: Book, uid: str) -> bool:
-    pod = book.pods.items.get(uid)
-    return pod is not None and not (pod.node or pod.ended or uid in book.holds)

@@ -8,7 +8,8 @@ from rebalancer.queue import Queue
 from rebalancer.refusals import Until
 from rebalancer.scene import Scene
 from rebalancer.settings import AFFINITY, STRATEGIES, TAINTS, Strategy
-from syncer.workloads.controllers import Budget, Controller
+from syncer.workloads.budgets import Budget
+from syncer.workloads.controllers import Controller
 from syncer.workloads.nodes import Site
 from syncer.workloads.pods import Resident
 from syncer.workloads.storage import Claim
@@ -33,6 +34,8 @@ class Triggers:
         view.pods.listeners.append(self._pod_changed)
         for controllers in view.controllers.values():
             controllers.listeners.append(self._controller_changed)
+        for restarts in view.restarts.values():
+            restarts.listeners.append(lambda uid, *_: self._wake(Until.WORKLOAD, workload=uid))
         view.budgets.listeners.append(self._namespaced_changed)
         view.claims.listeners.append(self._namespaced_changed)
         view.attach_limits.listeners.append(lambda name, *_: note_room(name))

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import yaml
 
@@ -40,13 +41,18 @@ def policy_file(directory, document=None):
 
 
 class Rig:
-    def __init__(self, sandbox, cluster, document=None, settings=None, controllers=(), **options):
+    def __init__(
+        self, sandbox, cluster, document=None, settings=None, controllers=(), standby=False, **options
+    ):
+        """With `standby`, `hostfit` is a second replica, which the scheduler calls."""
         self.sandbox, self.cluster = sandbox, cluster
         self.policy = policy_file(sandbox.directory, document)
         with ThreadPoolExecutor() as pool:
             started = pool.submit(cluster.start_controllers, ["replicaset", "disruption", *controllers])
             options.setdefault("tenants", [cluster])
-            self.hostfit = sandbox.serve("--rebalance-policy", self.policy, settings=settings, **options)
+            serve = partial(sandbox.serve, "--rebalance-policy", self.policy, settings=settings, **options)
+            self.leader = serve()
+            self.hostfit = serve() if standby else self.leader
             self.scheduler = self.hostfit.start_scheduler(cluster)
             started.result()
         self._first = {}

@@ -1,13 +1,11 @@
-"""The controllers that replace an evicted pod, and the budgets that limit evictions."""
+"""The controllers that replace an evicted pod."""
 
 from msgspec import Struct, field
 
-from syncer.budgets import BudgetObject
-from syncer.footprint import footprint_of
-from syncer.objects import Condition, Container, Metadata, Pod, PodSpec, Wire, is_true
-from syncer.size import Size, size_of
-from syncer.workloads.rules import NodeRules, PlacementSpec, node_rules
-from syncer.workloads.selectors import Selector, flattened
+from syncer.objects import Condition, Metadata, Wire
+from syncer.workloads.machines import KUBEVIRT, Fate, fate_of
+from syncer.workloads.rules import PlacementSpec
+from syncer.workloads.templates import Template, TemplateObject, TemplateSpec, template_facts
 
 VIRTUAL_MACHINE = "VirtualMachineInstance"
 # The resource and the API group of each kind.
@@ -16,22 +14,17 @@ KINDS = {
     "StatefulSet": ("statefulsets", "apps/v1"),
     "ReplicationController": ("replicationcontrollers", ""),
     "Job": ("jobs", "batch/v1"),
-    VIRTUAL_MACHINE: ("virtualmachineinstances", "kubevirt.io/v1"),
+    VIRTUAL_MACHINE: ("virtualmachineinstances", KUBEVIRT),
 }
 
 
-class _TemplateSpec(PlacementSpec):
-    containers: list[Container] | None = None
-    init_containers: list[Container] | None = None
-    scheduling_gates: tuple[Wire, ...] = ()
+class _Metadata(Metadata):
+    generation: int = 1
 
 
-class _Template(Wire):
-    spec: _TemplateSpec = field(default_factory=_TemplateSpec)
-
-
-class _Spec(Wire):
-    template: _Template = field(default_factory=_Template)
+# A VM's instance has no template. Its rules are in its own spec.
+class _Spec(PlacementSpec):
+    template: TemplateObject = field(default_factory=TemplateObject)
     replicas: int = 1
     parallelism: int | None = None
     completions: int | None = None
@@ -51,7 +44,7 @@ class _Status(Wire):
 
 
 class ControllerObject(Wire):
-    metadata: Metadata
+    metadata: _Metadata
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
 
@@ -69,28 +62,34 @@ class Controller(Struct, frozen=True, gc=False):
     # For a Job: how many more pods may fail, as an evicted one does, before the Job fails.
     spare_failures: int | None
     # What its next pod will be like.
-    rules: NodeRules
-    size: Size
+    template: Template
     revision: str
+    # For a VM: what an eviction does to it.
+    fate: Fate | None
 
 
 def controller_facts(source: ControllerObject, kind: str) -> Controller | None:
-    metadata, spec, status, template = source.metadata, source.spec, source.status, source.spec.template.spec
+    metadata, spec, status, template = source.metadata, source.spec, source.status, source.spec.template
     replicas, owner = spec.replicas, metadata.controller
     if spec.parallelism is not None:
         left = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
         replicas = min(spec.parallelism, left)
     if replicas <= 0 or metadata.deletion_timestamp:
         return None
-    replaces = not (spec.suspend or template.node_name or template.scheduling_gates)
+    replaces = not (spec.suspend or template.spec.node_name or template.spec.scheduling_gates)
     if kind == "Job" and spec.completions is None and status.succeeded:
         replaces = False  # A work queue starts no more pods once one has succeeded.
-    if kind == VIRTUAL_MACHINE and owner is None:
-        replaces = spec.eviction_strategy.startswith("Live") and is_true(status.conditions, "LiveMigratable")
     spare_failures = None if spec.backoff_limit is None else spec.backoff_limit - status.failed
     if spec.pod_failure_policy or spec.backoff_limit_per_index is not None:
         spare_failures = 0  # Either can end the Job, or one of its indexes, at a single failure.
-    model = Pod(spec=PodSpec(containers=template.containers, init_containers=template.init_containers))
+    fate = None
+    if kind == VIRTUAL_MACHINE:
+        fate = fate_of(spec.eviction_strategy, status.conditions)
+        template = TemplateObject(spec=TemplateSpec(node_selector=spec.node_selector, affinity=spec.affinity))
+    # A Deployment makes a new ReplicaSet for each template, and a StatefulSet a revision. A Job's is fixed.
+    is_editable = kind in ("ReplicaSet", "ReplicationController") and not (
+        owner and owner.kind == "Deployment"
+    )
     return Controller(
         metadata.uid,
         kind,
@@ -99,20 +98,7 @@ def controller_facts(source: ControllerObject, kind: str) -> Controller | None:
         replaces,
         kind == "StatefulSet" and spec.pod_management_policy != "Parallel",
         spare_failures,
-        node_rules(template),
-        size_of(footprint_of(model)),
+        template_facts(template, metadata.namespace, may_be_edited=is_editable and metadata.generation > 1),
         status.update_revision,
+        fate,
     )
-
-
-class Budget(Struct, frozen=True, gc=False):
-    uid: str
-    namespace: str
-    selector: Selector | None
-    allowed: int
-
-
-def budget_facts(source: BudgetObject) -> Budget:
-    metadata, selector = source.metadata, source.spec.selector
-    requirements = flattened(selector) if selector else None
-    return Budget(metadata.uid, metadata.namespace, requirements, source.status.disruptions_allowed)

@@ -12,6 +12,7 @@ from syncer.reflector import Reflector, by_name
 from syncer.taints import SOFT, untolerated
 from syncer.watches import Watches
 from syncer.workloads.index import Index
+from syncer.workloads.machines import KUBEVIRT
 from syncer.workloads.nodes import Site, site_facts
 from syncer.workloads.pods import PodObject, Resident, resident_facts
 from syncer.workloads.rules import NodeRules, PlacementSpec, node_rules
@@ -93,7 +94,7 @@ def watch_daemons(client: Client, daemons: Daemons, stale_after: float) -> Watch
         watch(path_to("daemonsets", group="apps/v1"), DaemonSetObject, daemons.facts_of, daemons.sets),
         watch(path_to("nodes"), Node, site_facts, daemons.nodes),
         watch(
-            path_to("kubevirts", group="kubevirt.io/v1"),
+            path_to("kubevirts", group=KUBEVIRT),
             _KubeVirt,
             lambda found: is_true(found.status.conditions, "Available"),
             daemons.kubevirt_available,

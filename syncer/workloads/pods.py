@@ -24,12 +24,13 @@ class Trait(Flag):
     LOCAL_STORAGE = auto()
     EPHEMERAL_CLAIMS = auto()
     RESOURCE_CLAIMS = auto()
+    HOST_NETWORK = auto()
     EVICT = auto()
     PREFER_NO_EVICTION = auto()
     ALLOWS_DOWNTIME = auto()
 
 
-class _Metadata(Metadata):
+class ResidentMetadata(Metadata):
     creation_timestamp: str | None = None
 
 
@@ -44,8 +45,11 @@ class _Volume(Wire):
     persistent_volume_claim: _ClaimSource | None = None
 
 
-class _Spec(PlacementSpec):
+class ResidentSpec(PlacementSpec):
     scheduler_name: str = ""
+    runtime_class_name: str = ""
+    host_network: bool = False
+    termination_grace_period_seconds: int = 30
     priority: int = 0
     volumes: tuple[_Volume, ...] = ()
     resource_claims: tuple[Wire, ...] = ()
@@ -59,8 +63,8 @@ class _Status(Wire):
 
 
 class PodObject(Wire):
-    metadata: _Metadata
-    spec: _Spec = field(default_factory=_Spec)
+    metadata: ResidentMetadata
+    spec: ResidentSpec = field(default_factory=ResidentSpec)
     status: _Status = field(default_factory=_Status)
 
 
@@ -77,6 +81,8 @@ class Resident(Struct, frozen=True, gc=False):
     controller: str
     controller_kind: str
     scheduler: str
+    runtime_class: str
+    grace_period: int
     claims: tuple[str, ...]
     priority: int
     qos: int
@@ -112,6 +118,8 @@ def resident_facts(pod: PodObject) -> Resident | None:
         sys.intern(owner.uid),
         sys.intern(owner.kind),
         sys.intern(spec.scheduler_name),
+        sys.intern(spec.runtime_class_name),
+        spec.termination_grace_period_seconds,
         tuple(claim.claim_name for each in spec.volumes if (claim := each.persistent_volume_claim)),
         spec.priority,
         _QOS_RANKS.get(status.qos_class, 0),
@@ -124,7 +132,7 @@ def resident_facts(pod: PodObject) -> Resident | None:
     )
 
 
-def _traits(spec: _Spec, annotations: dict[str, str]) -> Trait:
+def _traits(spec: ResidentSpec, annotations: dict[str, str]) -> Trait:
     is_static = annotations.get("kubernetes.io/config.source", "api") != "api"
     traits = Trait(0)
     for trait, applies in (
@@ -133,6 +141,7 @@ def _traits(spec: _Spec, annotations: dict[str, str]) -> Trait:
         (Trait.LOCAL_STORAGE, any(each.empty_dir or each.host_path for each in spec.volumes)),
         (Trait.EPHEMERAL_CLAIMS, any(each.ephemeral for each in spec.volumes)),
         (Trait.RESOURCE_CLAIMS, spec.resource_claims),
+        (Trait.HOST_NETWORK, spec.host_network),
         (Trait.EVICT, EVICT in annotations),
         (Trait.PREFER_NO_EVICTION, PREFER_NO_EVICTION in annotations),
         (Trait.ALLOWS_DOWNTIME, annotations.get(ALLOW_DOWNTIME, "").strip().lower() == "true"),

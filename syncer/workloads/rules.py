@@ -11,6 +11,8 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 # A node's name is kept among its labels, under a key that no label can have, for `matchFields`.
 NODE_NAME = "<name>"
+# The taints of a node that is down. The API server gives every pod a toleration for them.
+DOWN_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 # Selectors of which one must match.
 Alternatives = tuple[Selector, ...]

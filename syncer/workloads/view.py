@@ -11,8 +11,10 @@ from syncer.objects import Metadata, Node, Wire
 from syncer.reflector import Reflector, by_name, by_uid
 from syncer.watches import Watches
 from syncer.workloads import controllers, storage
-from syncer.workloads.controllers import KINDS, VIRTUAL_MACHINE, Budget, Controller
+from syncer.workloads.budgets import Budget, budget_facts
+from syncer.workloads.controllers import KINDS, VIRTUAL_MACHINE, Controller
 from syncer.workloads.index import Index
+from syncer.workloads.machines import KUBEVIRT, OWNER_KINDS, OwnerObject, Restart, restart_facts
 from syncer.workloads.nodes import Site, site_facts
 from syncer.workloads.pods import PodObject, Resident, resident_facts
 from syncer.workloads.rules import PodTerm
@@ -32,6 +34,7 @@ class Workloads:
         self.pods: Mirror[Resident] = Mirror()
         self.nodes: Mirror[Site] = Mirror()
         self.controllers: dict[str, Mirror[Controller]] = {kind: Mirror() for kind in KINDS}
+        self.restarts: dict[str, Mirror[Restart]] = {kind: Mirror() for kind in OWNER_KINDS}
         self.budgets: Mirror[Budget] = Mirror()
         self.claims: Mirror[Claim] = Mirror()
         self.volumes: Mirror[Volume] = Mirror()
@@ -58,6 +61,10 @@ class Workloads:
     def controller_of(self, pod: Resident) -> Controller | None:
         mirror = self.controllers.get(pod.controller_kind)
         return mirror.items.get(pod.controller) if mirror else None
+
+    def restart_of(self, machine: Controller) -> Restart | None:
+        owners = (mirror.items.get(machine.workload) for mirror in self.restarts.values())
+        return next(filter(None, owners), None)
 
     def budgets_of(self, pod: Resident) -> list[Budget]:
         return [
@@ -115,7 +122,7 @@ def watch_workloads(client: Client, view: Workloads, stale_after: float) -> Watc
 
     watch(path_to("pods"), PodObject, resident_facts, view.pods, key=by_uid)
     budgets = path_to("poddisruptionbudgets", group="policy/v1")
-    watch(budgets, BudgetObject, controllers.budget_facts, view.budgets)
+    watch(budgets, BudgetObject, budget_facts, view.budgets)
     watch(path_to("nodes"), Node, site_facts, view.nodes)
     for kind, (resource, group) in KINDS.items():
         watch(
@@ -126,6 +133,9 @@ def watch_workloads(client: Client, view: Workloads, stale_after: float) -> Watc
             key=by_uid,
             optional=kind == VIRTUAL_MACHINE,
         )
+    for kind, resource in OWNER_KINDS.items():
+        path, distill = path_to(resource, group=KUBEVIRT), partial(restart_facts, kind=kind)
+        watch(path, OwnerObject, distill, view.restarts[kind], key=by_uid, optional=True)
     watch(path_to("persistentvolumeclaims"), storage.ClaimObject, storage.claim_facts, view.claims)
     watch(path_to("persistentvolumes"), storage.VolumeObject, storage.volume_facts, view.volumes)
     csi_nodes = path_to("csinodes", group="storage.k8s.io/v1")

@@ -1,10 +1,15 @@
 """Promise 4 with the real scheduler and controllers: no eviction without a better place held."""
 
+import contextlib
 import json
 import subprocess
 
+import pytest
+
 from hostfit.sandbox import node, objects, pod, replica_set, taint, wait_until
+from hostfit.sandbox.client import ApiError
 from hostfit.sandbox.runner import COMMAND
+from syncer.workloads.pods import ALLOW_DOWNTIME
 from tests.rebalancing import PREFERS_HOME, Rig, policy, policy_file
 
 
@@ -78,14 +83,18 @@ def test_the_host_moves_its_own_pods_and_never_a_twin(sandbox, host, tenant):
     assert (place, host.events(twin)) == ("old", [])
 
 
+def owned_by(owner, item):
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    item["metadata"]["ownerReferences"] = [
+        reference | {key: owner["metadata"][key] for key in ("name", "uid")}
+    ]
+    return item
+
+
 def test_plan_tells_what_would_move_and_changes_nothing(sandbox, host, tenant):
     sandbox.add_nodes([node("old", taints=[taint("retired")]), node("new", cpu="2")])
-    owner = tenant.create(replica_set("web", 3, cpu="1"))["metadata"]
-    reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": owner["uid"]}
-    for i in range(3):
-        item = pod(f"web-{i}", cpu="1", node="old")
-        item["metadata"]["ownerReferences"] = [reference | {"controller": True}]
-        tenant.create(item)
+    owner = tenant.create(replica_set("web", 3, cpu="1"))
+    tenant.create_all(owned_by(owner, pod(f"web-{i}", cpu="1", node="old")) for i in range(3))
     tenant.create(pod("bare", node="old"))
     wait_until(lambda: set(tenant.phases().values()) == {"Running"}, "the pods run")
     sandbox.settle()
@@ -113,3 +122,58 @@ def test_plan_tells_what_would_move_and_changes_nothing(sandbox, host, tenant):
     assert set(tenant.placements().values()) == {"old"}
     # Without a tenant it plans for the host, where these pods are only twins.
     assert subprocess.check_output(command[:-1], text=True).startswith("0 to move, 0 to keep")
+
+
+@pytest.fixture
+def kubevirt(host):
+    """Its kinds, with none of its controllers. Gives a function that creates an object of one."""
+    plurals = {kind: f"{kind.lower()}s" for kind in ("VirtualMachine", "VirtualMachineInstance")}
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    for kind, plural in plurals.items():
+        spec = {
+            "group": "kubevirt.io",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        }
+        header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        host.create(header | {"metadata": {"name": f"{plural}.kubevirt.io"}, "spec": spec})
+
+    def create(kind, name, spec, owner=None):
+        item = objects.manifest("kubevirt.io/v1", kind, name, "default", spec=spec)
+        path = f"/apis/kubevirt.io/v1/namespaces/default/{plurals[kind]}"
+
+        def created():
+            with contextlib.suppress(ApiError):
+                return host.request("POST", path, owned_by(owner, item) if owner else item)
+
+        return wait_until(created, f"{kind} is served", timeout=60)
+
+    yield create
+    for plural in plurals.values():
+        host.delete("customresourcedefinitions", f"{plural}.kubevirt.io")
+    wait_until(lambda: not host.list("customresourcedefinitions"), "its kinds are gone", timeout=60)
+
+
+def test_real_objects_tell_whether_a_like_replacement_would_come(sandbox, host, kubevirt):
+    sandbox.add_nodes([node("old", taints=[taint("retired")]), node("new")])
+    options = {"cpu": "100m", "annotations": {ALLOW_DOWNTIME: "true"}, "tolerations": [{"key": "gpu"}]}
+    owners = {name: host.create(replica_set(name, 2, **options)) for name in ("scaled", "edited")}
+    host.patch("replicasets", "scaled", {"spec": {"replicas": 1}})
+    host.patch(
+        "replicasets", "edited", {"spec": {"replicas": 1, "template": {"spec": {"tolerations": None}}}}
+    )
+    for name in ("always", "manual"):
+        machine = kubevirt("VirtualMachine", name, {"runStrategy": name.title()})
+        owners[name] = kubevirt("VirtualMachineInstance", name, {"evictionStrategy": "None"}, machine)
+    sandbox.run_on_host(
+        owned_by(owner, pod(name, node="old", labels={"app": name}, **options))
+        for name, owner in owners.items()
+    )
+    command = [*COMMAND, "plan", "--policy", policy_file(sandbox.directory), "--kubeconfig", host.kubeconfig]
+
+    def verdicts():
+        found = json.loads(subprocess.check_output([*command, "-o", "json"]))
+        return {each["pod"]: each.get("target") or each["reason"] for each in found}
+
+    assert verdicts() == {"scaled": "new", "edited": "CannotTell", "always": "new", "manual": "NoReplacement"}

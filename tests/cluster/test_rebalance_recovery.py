@@ -1,4 +1,4 @@
-"""A node's return, and moves that meet a restart or never finish."""
+"""A node's return, and moves that meet a restart or a handover, or never finish."""
 
 import contextlib
 import threading
@@ -6,6 +6,7 @@ import time
 
 from hostfit.sandbox import QUICK, node, objects, pod, replica_set, taint, wait_until
 from hostfit.sandbox.client import Unreachable
+from tests.failover import LONG_LEASE
 from tests.rebalancing import PREFERS_HOME, Rig, is_ready, policy
 
 STEADY_FOR = 2
@@ -72,6 +73,16 @@ def _until_closed(observe, watch):
         observe(watch)
 
 
+def first_verdict(hostfit, rival):
+    """What a new leader says to the other tenant's bind on "new", as soon as it says anything."""
+
+    def verdict():
+        error = hostfit.bind(rival, "new", "b") if hostfit.is_ready() else "hostfit is starting"
+        return None if "hostfit" in error else [error]
+
+    return wait_until(verdict, "binds open", timeout=60, interval=0.005)[0]
+
+
 def test_a_restart_in_mid_move_keeps_the_hold_and_exceeds_no_limit(sandbox, tenant, neighbour):
     sandbox.add_nodes([node("old", cpu="6")])
     settings = QUICK | {"staleAfter": 30, "rebalance": {"inFlight": {"perNode": 1}}}
@@ -84,12 +95,7 @@ def test_a_restart_in_mid_move_keeps_the_hold_and_exceeds_no_limit(sandbox, tena
 
     rival = neighbour.create(pod("rival", cpu="4"))
     rig.hostfit.restart(wait=False)
-
-    def first_verdict():
-        error = rig.hostfit.bind(rival, "new", "b") if rig.hostfit.is_ready() else "hostfit is starting"
-        return None if "hostfit" in error else [error]
-
-    assert "Insufficient cpu" in wait_until(first_verdict, "binds open", timeout=60, interval=0.005)[0]
+    assert "Insufficient cpu" in first_verdict(rig.hostfit, rival)
     rig.keeps("web", replaced=1, seconds=2)
     rig.scheduler.thaw()
     rig.reaches("web", old=4, new=2)
@@ -99,6 +105,31 @@ def test_a_restart_in_mid_move_keeps_the_hold_and_exceeds_no_limit(sandbox, tena
     rig.hostfit.restart()
     rig.says("maxNoOfPodsToEvictTotal allows 2 evictions in 120 s", times=8)
     assert rig.where("web") == {"old": 4, "new": 2}
+
+
+def test_a_standby_that_takes_over_in_mid_move_keeps_the_hold_and_exceeds_no_limit(
+    sandbox, tenant, neighbour
+):
+    sandbox.add_nodes([node("old", cpu="6")])
+    settings, tenants = LONG_LEASE | {"rebalance": {"inFlight": {"perNode": 1}}}, [tenant, neighbour]
+    rig = Rig(sandbox, tenant, policy(maxNoOfPodsToEvictTotal=2), settings, tenants=tenants, standby=True)
+    rig.run(replica_set("web", 6, cpu="1"), old=6)
+    sandbox.add_nodes([node("new")])
+    rig.scheduler.freeze()
+    rig.set_node("old", taints=[taint("retired")])
+    wait_until(lambda: rig.replaced("web") == 1, "a pod is evicted", show=rig.state)
+    assert rig.evictions() == 0
+
+    rival = neighbour.create(pod("rival", cpu="4"))
+    assert rig.leader.stop() == 0
+    assert "Insufficient cpu" in first_verdict(rig.hostfit, rival)
+    wait_until(lambda: rig.count("hostfit_rebalance_waiting_pods") == 5, "the others wait", show=rig.state)
+    assert (rig.replaced("web"), rig.count("hostfit_moves_in_flight")) == (1, 1)
+    rig.scheduler.thaw()
+    rig.reaches("web", old=4, new=2)
+    rig.says("maxNoOfPodsToEvictTotal allows 2 evictions in 120 s", times=4)
+    rig.says("moved from old", times=2)
+    assert (rig.evictions(), rig.count("hostfit_moves_total", "completed")) == (1, 2)
 
 
 def test_a_move_that_never_finishes_frees_its_room_and_rests_its_workload(sandbox, tenant, neighbour):

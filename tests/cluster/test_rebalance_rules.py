@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from hostfit.sandbox import node, objects, pod, taint, wait_until
-from rebalancer.gateway import Gateway, Result
+from rebalancer.gateway import DRY_RUN, Gateway, Result
 from rebalancer.neighbours import allowed_by_neighbours
 from rebalancer.strategies import usable
 from syncer.client import Client
@@ -126,6 +126,10 @@ async def test_the_gateway_reads_the_eviction_apis_answers(sandbox, host):
 
     async with Client(Credentials.find(str(host.kubeconfig), None)) as client:
         tenant, gateway = SimpleNamespace(name="host", book=book, client=client), Gateway(lambda _: "")
+        uids = {each.name: uid for uid, each in book.pods.items.items()}
+        assert (await gateway.evict(tenant, uids["guarded"], DRY_RUN)).result is Result.BLOCKED
+        assert (await gateway.evict(tenant, uids["free"], DRY_RUN)).result is Result.EVICTED
+        assert "deletionTimestamp" not in host.get("pods", "free")["metadata"]
         results = {
             each.name: (await gateway.evict(tenant, uid, "move")).result
             for uid, each in book.pods.items.items()

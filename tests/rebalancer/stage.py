@@ -10,8 +10,8 @@ from msgspec import structs
 from hostfit.sandbox import objects
 from rebalancer.engine import Engine
 from rebalancer.gateway import Gateway
+from rebalancer.holds import note_inheritance
 from rebalancer.journal import Journal, Move
-from rebalancer.mover import note_inheritance
 from rebalancer.planner import Planner
 from rebalancer.policy import parse_policy
 from rebalancer.scene import Scene
@@ -21,10 +21,11 @@ from syncer.book import Registration
 from syncer.budgets import BudgetObject
 from syncer.facts import RebootLevel, RebootState
 from syncer.objects import Node
-from syncer.workloads import controllers, storage
+from syncer.workloads import budgets, controllers, machines, storage
+from syncer.workloads.controllers import VIRTUAL_MACHINE
 from syncer.workloads.daemons import Daemons
 from syncer.workloads.nodes import site_facts
-from syncer.workloads.pods import PodObject, resident_facts
+from syncer.workloads.pods import ALLOW_DOWNTIME, PodObject, resident_facts
 from tests.rebalancing import policy
 from tests.world import STARTED, World, decoded
 
@@ -52,13 +53,15 @@ class State:
 
 class Api:
     def __init__(self):
-        self.evictions, self.errors = [], []
+        self.evictions, self.errors, self.events = [], [], []
 
-    async def call(self, method, path, body, timeout=None):
+    async def call(self, method, path, body, params=None, timeout=None):
         if path.endswith("/eviction"):
             self.evictions.append(body)
             if self.errors:
                 raise self.errors.pop(0)
+        else:
+            self.events.append(body)
 
 
 class Stage(World):
@@ -103,12 +106,16 @@ class Stage(World):
     def waits_for_reboot(self, name):
         self.ledger.set_reboot(name, RebootState(RebootLevel.WAITING))
 
-    def controller(self, name, replicas, kind="ReplicaSet", owner="", spec=None, status=None, **template):
+    def controller(
+        self, name, replicas, kind="ReplicaSet", owner="", spec=None, status=None, generation=1, **template
+    ):
+        template.setdefault("schedulerName", "default-scheduler")
         item = objects.replica_set(name, replicas, **template) | {"status": status or {}}
         item["spec"] |= spec or {}
         item["metadata"] |= {
             "uid": name,
-            "ownerReferences": [{"uid": owner, "controller": True}] * bool(owner),
+            "generation": generation,
+            "ownerReferences": [{"uid": owner, "kind": owner.title(), "controller": True}] * bool(owner),
         }
         facts = controllers.controller_facts(decoded(item, controllers.ControllerObject), kind)
         self.view.controllers[kind].put(name, facts)
@@ -139,6 +146,17 @@ class Stage(World):
         for index, node in enumerate(places):
             self.resident(f"{name}-{index}", node, name, kind, **options)
 
+    def virtual_machine(self, strategy="", migratable=False, owner="vm", **spec):
+        """The instance "vmi" with its pod "launcher", which opts in, on the node "old"."""
+        status = {"conditions": [{"type": "LiveMigratable", "status": str(migratable)}]}
+        self.controller("vmi", 1, VIRTUAL_MACHINE, owner, {"evictionStrategy": strategy, **spec}, status)
+        self.resident("launcher", "old", "vmi", VIRTUAL_MACHINE, annotations={ALLOW_DOWNTIME: "true"})
+
+    def machine_owner(self, spec, kind="VirtualMachine", metadata=None, status=None):
+        item = {"metadata": {"uid": "vm", **(metadata or {})}, "spec": spec, "status": status or {}}
+        facts = machines.restart_facts(decoded(item, machines.OwnerObject), kind)
+        self.view.restarts[kind].put("vm", facts)
+
     def remove(self, name):
         self.book.pods.put(name, None)
         self.ledger.pods.put(f"{name}-twin", None)
@@ -149,7 +167,7 @@ class Stage(World):
 
     def budget(self, app, allowed, name="budget"):
         item = objects.disruption_budget(app) | {"status": {"disruptionsAllowed": allowed}}
-        self.view.budgets.put(name, controllers.budget_facts(decoded(item, BudgetObject)))
+        self.view.budgets.put(name, budgets.budget_facts(decoded(item, BudgetObject)))
 
     def volume(self, name, storage_class="fast", labels=None, **spec):
         """A claim with its volume. Returns what a pod's `volumes` needs to use it."""

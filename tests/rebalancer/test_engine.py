@@ -7,14 +7,14 @@ import pytest
 from hostfit.sandbox import node
 from rebalancer import mover
 from rebalancer.gateway import Result
+from rebalancer.holds import restore_holds
 from rebalancer.journal import Record
 from rebalancer.planner import Planner
 from rebalancer.settings import AFFINITY, TAINTS
-from rebalancer.store import MOVES, restore_holds
+from rebalancer.store import MOVES
 from syncer.accounts import HoldKind
 from syncer.client import ApiError
 from syncer.workloads.controllers import VIRTUAL_MACHINE
-from syncer.workloads.pods import ALLOW_DOWNTIME
 from tests.rebalancer.stage import RETIRED, Stage
 from tests.rebalancing import PREFERS_HOME, policy
 
@@ -221,8 +221,7 @@ async def test_a_workload_that_is_scaled_down_frees_the_room_at_once():
 
 def virtual_machine():
     stage = Stage(node("old", taints=RETIRED), node("new"))
-    stage.controller("vmi", 1, VIRTUAL_MACHINE, owner="vm")
-    stage.resident("launcher", "old", "vmi", VIRTUAL_MACHINE, annotations={ALLOW_DOWNTIME: "true"})
+    stage.virtual_machine("LiveMigrate", True)
     stage.budget("vmi", allowed=0)
     return stage
 
@@ -243,8 +242,12 @@ async def test_kubevirts_evacuation_is_a_move_in_flight_until_the_old_pod_ends()
 
 
 async def test_a_vm_that_is_restarted_gets_the_room_as_a_new_instance():
-    stage = virtual_machine()
+    stage = Stage(node("old", taints=RETIRED), node("new"))
+    stage.virtual_machine()
     async with stage.running():
+        assert not stage.evicted
+        stage.machine_owner({"runStrategy": "Always"})
+        await stage.tick()
         stage.view.controllers[VIRTUAL_MACHINE].put("vmi", None)
         stage.controller("next", 1, VIRTUAL_MACHINE, owner="vm")
         await stage.tick()
@@ -261,7 +264,7 @@ async def test_a_new_leader_takes_up_a_move_wherever_it_stood(replacement):
     if replacement != "absent":
         after.resident("web-2", "new" if replacement == "bound" else "", "web", ready=False, created=30)
     await after.store.load(term=1)
-    restore_holds(after.tenant, after.journal.record, after.now, 300)
+    restore_holds(after.book, after.journal, after.now)
     assert [(hold.node, hold.kind, hold.heir) for hold in after.book.holds.values()] == [
         ("new", HoldKind.MOVE, "web")
     ]
@@ -287,8 +290,8 @@ def test_a_new_leader_holds_a_hidden_preemptors_room_again_unless_its_time_is_up
     for name in ("recent", "stale"):
         stage.resident(name, "")
     began = {"recent": stage.now - 299, "stale": stage.now - 300, "gone": stage.now}
-    record = Record(preemptions={uid: ("a", "n", moment) for uid, moment in began.items()})
-    restore_holds(stage.tenant, record, stage.now, 300)
+    stage.journal.load(Record(preemptions={uid: ("a", "n", moment) for uid, moment in began.items()}))
+    restore_holds(stage.book, stage.journal, stage.now)
     assert [(hold.key, hold.since) for hold in stage.book.holds.values()] == [("recent", began["recent"])]
 
 
@@ -296,7 +299,7 @@ async def test_a_pod_whose_controller_changes_hands_in_mid_move_is_not_moved_twi
     stage = virtual_machine()
     stage.api.errors = [EVACUATION] * 2
     async with stage.running():
-        stage.controller("vmi", 1, VIRTUAL_MACHINE, owner="another")
+        stage.virtual_machine("LiveMigrate", True, owner="another")
         stage.change("launcher", ready=False)
         await stage.tick()
         assert stage.evicted == ["launcher"]
@@ -338,3 +341,54 @@ async def test_a_protected_pod_is_looked_at_again_for_its_namespace_but_not_for_
         stage.view.namespace_labels.put("default", {"moves": "yes"})
         await stage.tick()
         assert len(stage.evicted) == 1
+
+
+def slow_to_end():
+    stage = Stage(node("old", taints=RETIRED), node("new"))
+    stage.workload("db", ["new", "old"], "StatefulSet", terminationGracePeriodSeconds=1800)
+    return stage
+
+
+async def wait_out(stage, seconds):
+    for _ in range(seconds // 50):
+        await stage.tick(50)
+        stage.book.expire()
+
+
+@pytest.mark.usefixtures("no_pauses")
+async def test_the_room_is_held_for_as_long_as_the_pod_takes_to_end_and_then_for_the_timeout():
+    stage = slow_to_end()
+    async with stage.running():
+        stage.change("db-1", terminating=True, ready=False)
+        await wait_out(stage, 1800)
+        stage.remove("db-1")
+        await stage.tick()
+        await wait_out(stage, 250)
+        assert [hold.node for hold in stage.book.holds.values()] == ["new"]
+        await stage.tick(50)
+        assert not stage.book.holds and list(stage.journal.record.rests) == ["db"]
+
+
+@pytest.mark.usefixtures("no_pauses")
+async def test_a_pod_that_never_ends_does_not_keep_the_room_for_ever():
+    stage = slow_to_end()
+    async with stage.running():
+        stage.change("db-1", terminating=True, ready=False)
+        await wait_out(stage, 3600 + 250)
+        assert stage.book.holds
+        await stage.tick(50)
+        assert not (stage.book.holds or stage.journal.record.moves)
+
+
+@pytest.mark.parametrize(("ended", "held"), [(False, ["new"]), (True, [])])
+async def test_a_new_leader_holds_the_room_for_a_pod_that_is_still_ending(ended, held):
+    before, after = slow_to_end(), slow_to_end()
+    async with before.running():
+        if ended:
+            before.remove("db-1")
+        await before.tick()
+        await before.store.save()
+    after.state.sections = before.state.sections
+    await after.store.load(term=1)
+    restore_holds(after.book, after.journal, after.now + 1000)
+    assert [hold.node for hold in after.book.holds.values()] == held

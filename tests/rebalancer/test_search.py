@@ -120,7 +120,14 @@ def test_volumes_keep_a_pod_within_their_reach():
 
 
 @pytest.mark.parametrize(
-    ("limits", "fits"), [({"ebs": 2}, True), ({"ebs": 1}, False), ({"nfs": None}, False)]
+    ("limits", "fits"),
+    [
+        ({"ebs": 2}, True),
+        ({"ebs": 1}, False),
+        ({"nfs": None}, False),
+        ({"ebs": None}, True),
+        ({"ebs": 0}, False),
+    ],
 )
 def test_a_volume_needs_its_driver_and_a_free_attachment(limits, fits):
     stage = zoned(new="a")
@@ -128,6 +135,15 @@ def test_a_volume_needs_its_driver_and_a_free_attachment(limits, fits):
     stage.workload("web", ["old"] * 2, volumes=stage.volume("v1", csi={"driver": "ebs"}))
     stage.view.attach_limits.put("new", limits)
     assert stage.verdict("web-0") == ("new" if fits else refusals.VOLUMES)
+
+
+def test_an_attachment_is_not_promised_to_two_moves():
+    stage = zoned(new="a")
+    for name in ("one", "two"):
+        stage.workload(name, ["old"] * 2, volumes=stage.volume(name, csi={"driver": "ebs"}))
+    stage.view.attach_limits.put("new", {"ebs": 1})
+    stage.begin("one-0")
+    assert stage.verdict("two-0") == refusals.VOLUMES
 
 
 def test_anti_affinity_holds_in_both_directions():

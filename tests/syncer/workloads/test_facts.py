@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hostfit.sandbox import node, objects, pod
 from syncer.mirror import Mirror
 from syncer.objects import Node
-from syncer.workloads.controllers import VIRTUAL_MACHINE, ControllerObject, controller_facts
+from syncer.workloads.controllers import ControllerObject, controller_facts
 from syncer.workloads.index import Index
 from syncer.workloads.nodes import site_facts
 from syncer.workloads.pods import PodObject, resident_facts
@@ -56,13 +56,6 @@ def test_a_job_has_as_many_replicas_as_it_still_needs():
     job["spec"] |= {"parallelism": 5, "completions": 10, "backoffLimit": 6}
     facts = controller_facts(decoded(job, ControllerObject), "Job")
     assert (facts.replicas, facts.spare_failures) == (2, 4)
-
-
-@pytest.mark.parametrize("migratable", [True, False])
-def test_a_vm_without_an_owner_is_replaced_only_by_migrating(migratable):
-    status = {"conditions": [{"type": "LiveMigratable", "status": str(migratable)}]}
-    item = {"metadata": {"name": "vm"}, "spec": {"evictionStrategy": "LiveMigrate"}, "status": status}
-    assert controller_facts(decoded(item, ControllerObject), VIRTUAL_MACHINE).replaces is migratable
 
 
 @seeded
