@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import yaml
 from kubernetes.client import Configuration
 from kubernetes.config import incluster_config, kube_config
 
@@ -55,7 +56,7 @@ class Credentials:
     def find(cls, kubeconfig: str | None = None, context: str | None = None) -> "Credentials":
         """From the given file, else $KUBECONFIG, else ~/.kube/config, else the pod's service account."""
         paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        if any(os.path.exists(os.path.expanduser(path)) for path in paths.split(os.pathsep)):
+        if _existing(paths):
             return cls(lambda: _explained(f"kubeconfig {paths}", lambda: _from_files(paths, context)))
         if not kubeconfig and incluster_config.SERVICE_HOST_ENV_NAME in os.environ:
             return cls(lambda: _explained("the pod's service account", _from_pod))
@@ -109,8 +110,25 @@ def _explained(source: str, load: Callable[[], Access]) -> Access:
         raise CredentialsError(f"cannot use {source}: {cause}; check it with `kubectl get nodes`") from None
 
 
+def _existing(paths: str) -> list[str]:
+    return [path for path in map(os.path.expanduser, paths.split(os.pathsep)) if os.path.exists(path)]
+
+
 def _from_files(paths: str, context: str | None) -> Access:
-    return _from_kubeconfig(kube_config.KubeConfigMerger(paths).config, context, None)
+    # The library's own merger reads in the locale's encoding and, unlike kubectl, takes the last context.
+    merged: dict[str, dict[str, Any]] = {"clusters": {}, "contexts": {}, "users": {}}
+    for path in _existing(paths):
+        document = yaml.safe_load(Path(path).read_bytes()) or {}
+        if not isinstance(document, dict):
+            raise CredentialsError(f"{path} is not a kubeconfig")
+        context = context or document.get("current-context")
+        for kind, entries in merged.items():
+            for entry in document.get(kind) or ():
+                node = kube_config.ConfigNode(f"{path}/{kind}", entry, path)
+                entries.setdefault(node["name"], node)
+    if not context:
+        raise CredentialsError("it has no current-context")
+    return _from_kubeconfig({kind: list(entries.values()) for kind, entries in merged.items()}, context, None)
 
 
 def _from_kubeconfig(document: Any, context: str | None, base_path: str | None) -> Access:
