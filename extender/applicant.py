@@ -55,7 +55,7 @@ def applicant_from(pod: Pod, ledger: Ledger, book: Book | None = None) -> Applic
         raise BadRequest(f"Pod.spec has more than {MAX_ENTRIES} containers, initContainers or tolerations")
     footprint = footprint_of(pod)
     try:
-        size = book.size_of(footprint) if book else size_of(footprint)
+        size = book.size_of(footprint, metadata.namespace) if book else size_of(footprint)
     except InvalidQuantity as error:
         raise BadRequest(f"Pod.{error}") from None
     applicant = Applicant(

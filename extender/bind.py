@@ -109,7 +109,7 @@ class Binder:
                 try:
                     metrics.BIND_OWN_SECONDS.observe(time.perf_counter() - started)
                     await create_binding(tenant.client, pod, args.node)
-                    hold.kind = HoldKind.BOUND
+                    _confirm(hold)
                     return
                 except ApiError as error:
                     if error.status != 409:
@@ -138,11 +138,11 @@ class Binder:
             return None
         if bound_to:
             raise _Refused("the pod is already bound to another node")
-        if pod.terminating or pod.ended:
+        if pod.terminating or pod.ended or (earlier and earlier.kind is HoldKind.DELETED):
             raise _Refused("the pod has ended or is being deleted")
         if trouble := self._tenants.trouble(tenant):
             raise _Refused(trouble)
-        applicant.size = book.size_of(pod.footprint)
+        applicant.size = book.size_of(pod.footprint, pod.namespace)
         reason = fit.refusal(applicant, book) or ", ".join(
             each.reason for each in fit.on(applicant, book, node)[:1]
         )
@@ -167,14 +167,20 @@ class Binder:
                 body = await client.call("GET", path_to("pods", args.pod_namespace, args.pod_name), timeout=4)
         except ApiError as error:
             if error.status == 404:
-                book.release(hold)
+                book.pod_deleted(hold)
             raise
         applicant = applicant_from(decode_pod(body), book.ledger, book)
         if applicant.pod.uid != args.pod_uid:
-            book.release(hold)
+            book.pod_deleted(hold)
             raise _Refused("the pod has been replaced by another of the same name")
         if hold is not None and applicant.pod.node == hold.node:
-            hold.kind = HoldKind.BOUND
+            _confirm(hold)
         else:
             book.release(hold)
         return applicant
+
+
+def _confirm(hold: Hold) -> None:
+    """The Binding has landed. The watch may have shown the pod's deletion in the meantime."""
+    if hold.kind is HoldKind.BINDING:
+        hold.kind = HoldKind.BOUND

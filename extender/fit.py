@@ -7,7 +7,8 @@ The same comparisons work on both.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,10 @@ TAINTED = Obstacle("node(s) had an untolerated taint on host", True)
 REBOOTING = Obstacle("node(s) wait for a reboot on host", True)
 PORT_TAKEN = Obstacle("node(s) didn't have free ports on host")
 TOO_MANY_PODS = Obstacle("Too many pods on host", resource="pods")
+NO_MARGIN = Obstacle(
+    "node(s) lack room on host for LimitRange defaults that may apply "
+    "(state every request, or set the tenant's hostNamespace and namespaceMappings in hostfit)"
+)
 
 _NO_NODE = NodeFacts("", {})
 _NOTHING_HIDDEN: frozenset[Taint] = frozenset()
@@ -123,10 +128,13 @@ def _obstacles(applicant: Applicant, nodes: "_Many | _One") -> Iterator[tuple[Ob
         yield TAINTED, barred
     if applicant.avoidance is Avoidance.STRICT:
         yield REBOOTING, nodes.reboot_level() > 0
-    if applicant.size.ports:
-        yield PORT_TAKEN, nodes.any_taken(applicant.size.ports)
-    for resource, amount in applicant.size.requests:
+    size = applicant.size
+    if size.ports:
+        yield PORT_TAKEN, nodes.any_taken(size.ports)
+    for resource, amount in size.certain or size.requests:
         yield _lack_of(resource), nodes.free(resource) < amount
+    if size.certain:
+        yield NO_MARGIN, reduce(or_, (nodes.free(resource) < amount for resource, amount in size.requests))
 
 
 @lru_cache(maxsize=64)

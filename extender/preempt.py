@@ -187,15 +187,16 @@ class Preemptor:
                     found.leaving.append(twin)
                 else:
                     found.staying[uid] = twin
-            elif uid and uid not in book.ledger.owners and twin.namespace == book.namespace:
+            elif uid and uid not in book.ledger.owners and book.rules.has_reached(twin.namespace):
                 found.leaving.append(twin)  # Its tenant pod is gone, and vcluster is about to delete it.
         for hold in account.holds:
+            if hold.tenant != book.name:
+                continue
             pod = book.pods.items.get(hold.key)
-            if hold.tenant == book.name and pod is not None and pod.node == node:
-                if pod.terminating:
-                    found.leaving.append(hold)
-                else:
-                    found.staying[hold.key] = hold
+            if hold.kind is HoldKind.DELETED:
+                found.leaving.append(hold)
+            elif pod is not None and pod.node == node:
+                found.staying[hold.key] = hold
         return found
 
 

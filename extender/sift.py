@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from extender import reboot_order
@@ -14,7 +13,6 @@ from extender.table import Mask, Rows
 from syncer.book import Book
 
 SOONER_REBOOT = Obstacle("node(s) reboot sooner than others on host", True)
-NO_MARGIN = Obstacle("node(s) might lack room for a LimitRange's defaults on host")
 
 
 class Sifted(NamedTuple):
@@ -52,12 +50,6 @@ class Sifter:
                 return Sifted(here, 1, [])
             if np.count_nonzero(here):
                 hold.refused_at = book.ledger.clock()
-        if book is not None and not book.is_located and book.ledger.limit_ranges.items:
-            largest = replace(applicant, size=book.largest_size_of(applicant.pod.footprint))
-            safe = passing & self._fit.passing(largest, book, rows)
-            if np.count_nonzero(safe):
-                refused.append((NO_MARGIN, passing ^ safe))
-                passing = safe
 
         count = int(np.count_nonzero(passing))
         if 0 < self._shortlist < count and self._any_will_do(applicant, rows, passing):

@@ -10,9 +10,10 @@ from cachetools import FIFOCache
 
 from extender.applicant import Applicant
 from extender.takeover import catch_up
-from syncer.book import Book, Registration
+from syncer.book import Book
 from syncer.client import Client
 from syncer.credentials import Credentials
+from syncer.host_rules import Registration
 from syncer.lease import Election
 from syncer.ledger import Ledger
 from syncer.watches import Watches, watch_tenant
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 # How long a new leader's binds wait for the slowest tenant.
 GRACE = 10.0
 _MAX_TICKETS = 2048
+_SWEEP_SECONDS = 1.0
 
 Duty = Callable[["Tenant"], Coroutine[Any, Any, None]]
 
@@ -99,8 +101,12 @@ class Tenants:
 
     async def expire_holds(self) -> None:
         """Runs on standbys too, whose books must be right on the day that they lead."""
+        host_pods = next(each for each in self._host.reflectors if each.mirror is self._ledger.pods)
         while True:
-            await asyncio.sleep(1)
+            await asyncio.sleep(_SWEEP_SECONDS)
+            if any(book.given_up() for book in self._ledger.books.values()):
+                # A watch that has gone silent is no sign that no copy was made.
+                await host_pods.confirm(age=_SWEEP_SECONDS)
             self._ledger.expire(time.time())
 
     async def lead(self) -> None:

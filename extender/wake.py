@@ -199,10 +199,11 @@ class Waker:
                 del queue.parked[pod.uid]
                 continue
             own = pod.uid if pod.uid in book.holds else ""
-            shape = (pod.footprint, applicant.tolerations, applicant.avoidance, pod.priority, own)
+            rules = book.rules.of(pod.namespace)
+            shape = (pod.footprint, rules, applicant.tolerations, applicant.avoidance, pod.priority, own)
             if rows_by_shape.get(shape) == 0:
                 continue
-            applicant.size = book.size_of(pod.footprint)
+            applicant.size = book.size_of(pod.footprint, pod.namespace)
             if fit.refusal(applicant, book, plus=[promise.size for promise in queue.promises.values()]):
                 rows_by_shape[shape] = 0
                 continue

@@ -8,6 +8,10 @@ from syncer.facts import HostPod, NodeFacts, RebootState
 from syncer.footprint import Footprint
 from syncer.size import HostPort, Size
 
+MAX_HOLDS = 1000
+TOO_MANY_HOLDS = "Too many pods on their way to the host"
+ONE_AT_A_TIME = "Waiting for an earlier pod to reach the host"
+
 _CLEAN = RebootState()
 
 
@@ -15,6 +19,7 @@ class HoldKind(Enum):
     BINDING = "binding"  # The Binding is on its way, or its outcome is unknown.
     BOUND = "bound"  # A scheduler bound the pod, and its twin has not appeared.
     PRESET = "preset"  # The same for a pod that was created with a node name.
+    DELETED = "deleted"  # The pod has been deleted, but its copy may be on the way already.
     NOMINATED = "nominated"  # Room kept for a pending pod: a preemptor, or a moved pod's replacement.
     MOVE = "move"  # Room kept for a replacement that has not come to the scheduler yet.
 
@@ -38,13 +43,18 @@ class Hold:
     move: str = ""
     heir: str = ""
     heir_name: str = ""
-    # The host namespace whose quota it is charged to.
-    namespace: str = ""
+    # The pod's namespace in the tenant.
+    origin: str = ""
     warned: bool = False
     # Read from the tenant's pods, not checked by this process, so it stands only as far as the rules allow.
     adopted: bool = False
     # When filter last turned its pod away from this node.
     refused_at: float = float("-inf")
+
+    @property
+    def namespace(self) -> str:
+        """The host namespace whose quota it is charged to."""
+        return self.size.namespace
 
     @property
     def quota_size(self) -> Size:

@@ -9,43 +9,33 @@ no API shows yet.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
-from syncer.accounts import Hold, HoldKind
+from syncer.accounts import MAX_HOLDS, ONE_AT_A_TIME, TOO_MANY_HOLDS, Hold, HoldKind
+from syncer.adoption import Adoption
 from syncer.facts import HostPod, TenantPod
 from syncer.footprint import Footprint
-from syncer.limit_ranges import Amounts
+from syncer.host_rules import HostRules
+from syncer.host_rules import Registration as Registration
 from syncer.mirror import Mirror
-from syncer.size import CopyRules, Size, size_of
+from syncer.size import Size, size_of
 from syncer.taints import Taint
 
 if TYPE_CHECKING:
     from syncer.ledger import Ledger
 
-MAX_HOLDS = 1000
 PATIENCE = 300.0
-
-TOO_MANY_HOLDS = "Too many pods on their way to the host"
-ONE_AT_A_TIME = "Waiting for an earlier pod to reach the host"
-
-
-class Registration(Struct, frozen=True):
-    """What an operator has said about a tenant. Amounts are in billionths."""
-
-    host_namespace: str = ""
-    extra_requests: Amounts = ()
-    extra_limits: Amounts = ()
+# vcluster starts no copy of a deleted pod, but finishes one that it has started. This is the time for that.
+LAST_CALL = 5.0
 
 
 class Book:
     def __init__(self, ledger: Ledger, name: str, registration: Registration) -> None:
         self.ledger = ledger
         self.name = name
-        self.registration = registration
-        self.namespace = registration.host_namespace
-        self.is_host = False
+        self.rules = HostRules(ledger, registration)
+        self.adoption = Adoption(self)
         self.pods: Mirror[TenantPod] = Mirror(self._pod_changed)
         self.hidden_taints: Mirror[frozenset[Taint]] = Mirror(lambda *_: ledger.announce_room())
         self.holds: dict[str, Hold] = {}
@@ -53,32 +43,23 @@ class Book:
         self.reservations: dict[str, Hold] = {}
         # Called with each new hold, so that the rebalancer can follow a move to its replacement.
         self.hold_listeners: list[Callable[[Hold], None]] = []
-        # Bound pods that are past the bound on holds or the quota, each with any hold that it has lost.
-        self._waiting: dict[str, Hold | None] = {}
-        self._rules: CopyRules | None = None
-        self.apply_rules()
 
     @property
-    def is_located(self) -> bool:
-        """Whether it is known which of the host's rules apply to this tenant's pods."""
-        return self.is_host or bool(self.namespace)
+    def is_host(self) -> bool:
+        return self.rules.is_host
+
+    @property
+    def namespace(self) -> str:
+        return self.rules.home
 
     def register(self, registration: Registration) -> None:
-        if registration != self.registration:
-            self.registration = registration
-            self.namespace = registration.host_namespace or self.namespace
+        if registration != self.rules.registration:
+            self.rules.register(registration)
             self.apply_rules()
 
-    def size_of(self, footprint: Footprint) -> Size:
-        """The size that a pod of this tenant has on the host."""
-        return size_of(footprint, self._rules)
-
-    def largest_size_of(self, footprint: Footprint) -> Size:
-        """The most that any of the host's LimitRanges could make of a pod."""
-        limits = tuple(
-            {limit: None for each in self.ledger.limit_ranges.items.values() for limit in each.limits}
-        )
-        return size_of(footprint, CopyRules(limits, self.registration.extra_requests))
+    def size_of(self, footprint: Footprint, namespace: str = "") -> Size:
+        """The size that a pod in this namespace of the tenant has on the host."""
+        return size_of(footprint, self.rules.of(namespace))
 
     def twin(self, uid: str, node: str) -> HostPod | None:
         account = self.ledger.accounts.get(node)
@@ -95,21 +76,29 @@ class Book:
             outstanding -= sum(isinstance(each, Hold) for each in without)
         if outstanding >= MAX_HOLDS:
             return TOO_MANY_HOLDS
-        if not self.is_located:
-            return ONE_AT_A_TIME if outstanding and self.ledger.has_rules else ""
+        namespace = size.namespace
+        if not namespace:
+            # Either unknown, or the tenant is the host, whose quotas have admitted its pods already.
+            if not outstanding or self.is_host or not self.ledger.has_rules:
+                return ""
+            others = chain(plus, (hold.size for hold in self.holds.values() if hold not in without))
+            return "" if all(other.namespace for other in others) else ONE_AT_A_TIME
         if size.out_of_range:
             return f"LimitRange on host refuses this pod's {size.out_of_range}"
-        account = self.ledger.namespaces.get(self.namespace)
+        account = self.ledger.namespaces.get(namespace)
         if account is None or not account.used:
             return ""
-        return account.refusal(size, [each.quota_size for each in without], plus)
+        return account.refusal(
+            size,
+            [each.quota_size for each in without if each.namespace == namespace] if without else (),
+            [each for each in plus if each.namespace == namespace] if plus else (),
+        )
 
     def hold(self, hold: Hold) -> Hold:
         """Enter a hold in place of any other with its key. The caller has checked that it fits."""
         if earlier := self.holds.get(hold.key):
             hold.move = hold.move or earlier.move
-            self._strike(earlier)
-        hold.namespace = self.namespace
+            self.strike(earlier)
         self.holds[hold.key] = hold
         if hold.kind in (HoldKind.NOMINATED, HoldKind.MOVE):
             self.reservations[hold.key] = hold
@@ -119,16 +108,32 @@ class Book:
         return hold
 
     def hold_for(self, pod: TenantPod, node: str, kind: HoldKind) -> Hold:
-        size, now = self.size_of(pod.footprint), self.ledger.clock()
-        return self.hold(
-            Hold(self.name, pod.uid, node, kind, pod.footprint, size, now, pod.version, pod.priority)
-        )
+        size, now = self.size_of(pod.footprint, pod.namespace), self.ledger.clock()
+        hold = Hold(self.name, pod.uid, node, kind, pod.footprint, size, now, pod.version, pod.priority)
+        hold.origin = pod.namespace
+        return self.hold(hold)
 
     def release(self, hold: Hold | None) -> None:
         """End a hold, unless it has ended or been replaced already."""
         if hold is not None and self.holds.get(hold.key) is hold:
-            self._strike(hold)
-            self.adopt_waiting()
+            self.strike(hold)
+            self.adoption.retry()
+
+    def pod_deleted(self, hold: Hold | None) -> None:
+        """End the hold of a pod that has been deleted, after `LAST_CALL` if a copy may be on its way."""
+        if hold is None:
+            return
+        # A pod of the host is its own twin, so there it is gone once it is deleted.
+        if hold.key in self.reservations or (self.is_host and hold.key not in self.pods.items):
+            self.release(hold)
+        elif hold.kind is not HoldKind.DELETED:
+            hold.kind, hold.since, hold.adopted = HoldKind.DELETED, self.ledger.clock(), False
+
+    def strike(self, hold: Hold) -> None:
+        """Take out a hold that stands, and offer its leave to no other pod."""
+        del self.holds[hold.key]
+        self.reservations.pop(hold.key, None)
+        self.ledger.strike_hold(hold)
 
     def inherit(self, pod: TenantPod, controller: str) -> None:
         """Hand a pending pod the room that a move keeps for its controller's next pod."""
@@ -136,7 +141,7 @@ class Book:
             return
         for hold in self.reservations.values():
             if hold.kind is HoldKind.MOVE and hold.heir == controller and hold.heir_name in ("", pod.name):
-                self._strike(hold)
+                self.strike(hold)
                 hold.key, hold.kind = pod.uid, HoldKind.NOMINATED
                 hold.version, hold.priority = pod.version, pod.priority
                 self.hold(hold)
@@ -144,10 +149,10 @@ class Book:
 
     def reconcile(self, uid: str) -> None:
         pod, hold = self.pods.items.get(uid), self.holds.get(uid)
-        self._waiting.pop(uid, None)
+        self.adoption.waiting.pop(uid, None)
         if pod is None:
             if hold is not None and self.is_gone(uid, hold.version):
-                self.release(hold)
+                self.pod_deleted(hold)
         elif pod.ended:
             self.release(hold)
         elif pod.node:
@@ -156,138 +161,83 @@ class Book:
             # The pod changed and is still pending, so the Binding's precondition can never be met.
             self.release(hold)
 
-    def twin_appeared(self, uid: str, twin: HostPod) -> None:
-        self._waiting.pop(uid, None)
+    def twin_appeared(self, uid: str, origin: str, twin: HostPod) -> None:
+        """`origin` is the pod's namespace in the tenant."""
+        self.adoption.waiting.pop(uid, None)
         if hold := self.holds.get(uid):
-            self._strike(hold)
+            self.strike(hold)
         if twin.uid == uid and not self.is_host:
-            self.is_host, self.namespace = True, ""
+            self.rules.is_host, self.rules.home = True, ""
             self.apply_rules()
-        elif not self.is_located:
-            self.namespace = twin.namespace
+        elif self.rules.learn(origin, twin.namespace):
             self.apply_rules()
         elif hold:
-            self.adopt_waiting()
+            self.adoption.retry()
 
     def apply_rules(self) -> None:
         """Size and charge every hold afresh, because the host's rules for this tenant have changed."""
-        account, extra = self.ledger.namespaces.get(self.namespace), self.registration
-        rules = CopyRules(account.limits if account else (), extra.extra_requests, extra.extra_limits)
-        # The host's own pods have been through its admission already.
-        self._rules = None if self.is_host else rules
-        nominees = []
-        for hold in list(self.holds.values()):
-            self._strike(hold)
+        self.rules.forget()
+        holds = list(self.holds.values())
+        for hold in holds:
             if not hold.adopted:
-                hold.size = self.size_of(hold.footprint)
-                self.hold(hold)
-            elif hold.kind is HoldKind.NOMINATED:
-                nominees.append(hold)
-            else:
-                self._waiting[hold.key] = hold
-        self.adopt_waiting()
-        for hold in nominees:
-            self._follow_nomination(self.pods.items[hold.key], hold.node, hold.since)
+                self._resize(hold)
+        self.adoption.reconsider(hold for hold in holds if hold.adopted)
         self.ledger.announce_room()
-
-    def adopt_waiting(self) -> None:
-        """Give holds to bound pods that were past the bound or the quota, as far as there is leave now."""
-        if not self._waiting or len(self.holds) - len(self.reservations) >= MAX_HOLDS:
-            return
-        refused = set()
-        for pod in sorted(map(self.pods.items.__getitem__, self._waiting), key=_not_scheduled):
-            if (pod.footprint, pod.scheduled) not in refused and not self._try_adopt(pod):
-                refused.add((pod.footprint, pod.scheduled))
 
     def is_overdue(self, hold: Hold) -> bool:
         return self.ledger.clock() - hold.since >= PATIENCE
 
+    def given_up(self) -> list[Hold]:
+        """The holds of deleted pods whose copies have had their time."""
+        due = self.ledger.clock() - LAST_CALL
+        return [hold for hold in self.holds.values() if hold.kind is HoldKind.DELETED and hold.since <= due]
+
     def expire(self) -> None:
-        """End reservations that have run out, and holds whose pod came and went between two lists."""
+        """End the holds that have run out, and notice pods that came and went between two lists."""
+        for hold in self.given_up() + [each for each in self.reservations.values() if self.is_overdue(each)]:
+            self.release(hold)
         for hold in list(self.holds.values()):
-            gone = hold.kind is not HoldKind.MOVE and self.is_gone(hold.key, hold.version)
-            if gone or (hold.key in self.reservations and self.is_overdue(hold)):
-                self.release(hold)
+            if hold.kind is not HoldKind.MOVE and self.is_gone(hold.key, hold.version):
+                self.pod_deleted(hold)
 
     def close(self) -> None:
-        self._waiting.clear()
+        self.adoption.waiting.clear()
         for hold in list(self.holds.values()):
-            self._strike(hold)
+            self.strike(hold)
         self.pods.replace({})
 
     def _pod_changed(self, uid: str, old: TenantPod | None, new: TenantPod | None) -> None:
         if new is None:
             if self.ledger.owners.get(uid) is self:
                 del self.ledger.owners[uid]
-            self._waiting.pop(uid, None)
-            self.release(self.holds.get(uid))
+            self.adoption.waiting.pop(uid, None)
+            self.pod_deleted(self.holds.get(uid))
             return
         self.ledger.owners[uid] = self
         self.reconcile(uid)
         if new.nominated and not new.node and (old is None or old.nominated != new.nominated):
-            self._follow_nomination(new, new.nominated, self.ledger.clock())
+            self.adoption.follow_nomination(new, new.nominated, self.ledger.clock())
 
     def _reconcile_bound(self, pod: TenantPod, hold: Hold | None) -> None:
-        if hold is None and pod.start_time and self.is_located:
+        if hold is None and pod.start_time and self.rules.is_proven(pod.namespace):
             return
         if twin := self.twin(pod.uid, pod.node):
-            self.twin_appeared(pod.uid, twin)
-        elif hold is not None and hold.node == pod.node:
-            # Kept even once the pod has started: the host's stream may be behind the tenant's.
-            if hold.kind not in (HoldKind.BOUND, HoldKind.PRESET):
-                self.hold_for(pod, pod.node, HoldKind.BOUND)
-            elif hold.footprint != pod.footprint:
-                self._strike(hold)
-                hold.footprint, hold.size = pod.footprint, self.size_of(pod.footprint)
-                self.hold(hold)
-        else:
+            self.twin_appeared(pod.uid, pod.namespace, twin)
+        elif hold is None or hold.node != pod.node:
             self.release(hold)
             # On the host, another tenant's twin is covered by that tenant's hold until it is seen.
             if not (pod.start_time or pod.terminating or (self.is_host and pod.is_twin)):
-                self._adopt(pod)
+                self.adoption.adopt(pod)
+        # From here on the hold is kept even once the pod has started: the host's stream may be behind.
+        elif pod.terminating:
+            self.pod_deleted(hold)
+        elif hold.kind in (HoldKind.BINDING, HoldKind.NOMINATED):
+            self.hold_for(pod, pod.node, HoldKind.BOUND)
+        elif hold.footprint != pod.footprint:
+            hold.footprint = pod.footprint
+            self._resize(hold)
 
-    def _adopt(self, pod: TenantPod) -> None:
-        if self._try_adopt(pod):
-            return
-        self._waiting[pod.uid] = None
-        # After a restart, pods that went round the scheduler must not crowd out those that hostfit bound.
-        if pod.scheduled and (
-            presets := [hold for hold in self.holds.values() if hold.kind is HoldKind.PRESET]
-        ):
-            for hold in presets:
-                self._strike(hold)
-                self._waiting[hold.key] = hold
-            self.adopt_waiting()
-
-    def _try_adopt(self, pod: TenantPod) -> bool:
-        # The host's quota knows nothing of reservations, so it will admit a scheduled pod's twin beside them.
-        ignored = list(self.reservations.values()) if pod.scheduled else []
-        refusal = self.refusal(self.size_of(pod.footprint), ignored)
-        if refusal and not (pod.scheduled and refusal == ONE_AT_A_TIME):
-            return False
-        hold = self.hold_for(pod, pod.node, HoldKind.BOUND if pod.scheduled else HoldKind.PRESET)
-        hold.adopted = True
-        if earlier := self._waiting.pop(pod.uid, None):
-            hold.since, hold.warned = earlier.since, earlier.warned
-        return True
-
-    def _follow_nomination(self, pod: TenantPod, node: str, since: float) -> None:
-        if pod.ended or pod.uid in self.holds or self.twin(pod.uid, node):
-            return
-        # Its victims still count against the quota. Any of the tenant's pods on that node may be among them.
-        account = self.ledger.accounts.get(node)
-        there = (
-            [each for each in account.pods.values() if each.namespace == self.namespace] if account else []
-        )
-        if not self.refusal(self.size_of(pod.footprint), there):
-            hold = self.hold_for(pod, node, HoldKind.NOMINATED)
-            hold.adopted, hold.since = True, since
-
-    def _strike(self, hold: Hold) -> None:
-        del self.holds[hold.key]
-        self.reservations.pop(hold.key, None)
-        self.ledger.strike_hold(hold)
-
-
-def _not_scheduled(pod: TenantPod) -> bool:
-    return not pod.scheduled
+    def _resize(self, hold: Hold) -> None:
+        self.strike(hold)
+        hold.size = self.size_of(hold.footprint, hold.origin)
+        self.hold(hold)

@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from syncer.accounts import Hold, NodeAccount
-from syncer.book import Book, Registration
+from syncer.book import Book
 from syncer.facts import HostPod, NodeFacts, RebootState
+from syncer.host_rules import Registration
 from syncer.limit_ranges import LimitRange
 from syncer.mirror import Mirror
 from syncer.quotas import NamespaceAccount, Quota
@@ -126,10 +127,10 @@ class Ledger:
     def _twin_appeared(self, pod: HostPod) -> None:
         uids = (pod.twin_of, pod.uid)
         for hold in [hold for hold in self.accounts[pod.node].holds if hold.key in uids]:
-            self.books[hold.tenant].twin_appeared(hold.key, pod)
+            self.books[hold.tenant].twin_appeared(hold.key, hold.origin, pod)
         for uid in uids:
-            if (book := self.owners.get(uid)) and book.pods.items[uid].node == pod.node:
-                book.twin_appeared(uid, pod)
+            if (book := self.owners.get(uid)) and (original := book.pods.items[uid]).node == pod.node:
+                book.twin_appeared(uid, original.namespace, pod)
 
     def _limit_range_changed(self, uid: str, old: LimitRange | None, new: LimitRange | None) -> None:
         if old is not None:
@@ -150,7 +151,7 @@ class Ledger:
             if self.namespaces[name].is_empty:
                 del self.namespaces[name]
         for book in self.books.values():
-            if book.namespace in namespaces or not book.is_located:
+            if any(map(book.rules.may_reach, namespaces)):
                 book.apply_rules()
         self.announce_room()
 
@@ -158,8 +159,8 @@ class Ledger:
         account = self.namespaces.get(namespace)
         if account is not None and account.used:
             for book in self.books.values():
-                if book.namespace == namespace:
-                    book.adopt_waiting()
+                if book.rules.may_reach(namespace):
+                    book.adoption.retry()
 
     def _charge_namespace(self, name: str, size: Size, count: int) -> None:
         account = self._namespace(name)

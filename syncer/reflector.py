@@ -159,10 +159,10 @@ class Reflector(Generic[Object, Fact]):
                 ceiling = min(0.05 * 2 ** min(failures, 10), self.stale_after / 10)
                 await asyncio.sleep(random.uniform(ceiling / 2, ceiling))
 
-    async def confirm(self) -> None:
-        """Return once the server has been heard from afresh, reconnecting rather than waiting for it."""
-        asked = time.monotonic()
-        if self._response is not None:
+    async def confirm(self, age: float = 0) -> None:
+        """Return once there is word from the server since `age` seconds ago, reconnecting to get it."""
+        asked = time.monotonic() - age
+        if self.heard_at < asked and self._response is not None:
             self._interrupted = True
             self._response.close()
         while self.heard_at < asked:

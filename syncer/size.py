@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 from msgspec import Struct
+from msgspec.structs import replace
 
 from syncer.footprint import Footprint, SizeFields, unpack
 from syncer.limit_ranges import Amounts, Limit, largest
@@ -35,7 +36,10 @@ class Size(Struct, frozen=True, cache_hash=True, gc=False):
 
     requests: Amounts = ()
     ports: tuple[HostPort, ...] = ()
-    # The rest matters only to the rules of a host namespace.
+    # Where `requests` has defaults that may not apply, the requests without them.
+    certain: Amounts = ()
+    # The rest matters only to the rules of a host namespace: this one, for a copy that is still to be made.
+    namespace: str = ""
     limits: Amounts = ()
     unstated: frozenset[str] = frozenset()
     has_deadline: bool = False
@@ -52,6 +56,8 @@ class CopyRules(Struct, frozen=True, cache_hash=True):
     limits: tuple[Limit, ...] = ()
     extra_requests: Amounts = ()
     extra_limits: Amounts = ()
+    # Empty while the host namespace is unknown, and `limits` has the largest defaults of any.
+    namespace: str = ""
 
 
 class _Part(NamedTuple):
@@ -106,9 +112,14 @@ def _measure(pod: SizeFields, rules: CopyRules | None) -> Size:
         _add(requests, rules.extra_requests)
         _add(limits, rules.extra_limits)
     requests.pop("pods", None)
+    rounded, certain = (*_rounded(requests), ("pods", 1)), None
+    if rules and rules.limits and not rules.namespace:
+        certain = _measure(pod, replace(rules, limits=())).requests
     return Size(
-        requests=(*_rounded(requests), ("pods", 1)),
+        requests=rounded,
         ports=_host_ports(pod),
+        certain=certain if certain and certain != rounded else (),
+        namespace=rules.namespace if rules else "",
         limits=_rounded(limits),
         unstated=frozenset() if pod.pod_resources else _unstated(parts),
         has_deadline=pod.has_deadline,

@@ -38,6 +38,10 @@ class World:
         for node in nodes:
             self.put_node(node)
 
+    def wait(self, seconds):
+        self.now += seconds
+        self.ledger.expire(self.now)
+
     def put_node(self, node):
         self.ledger.nodes.put(node["metadata"]["name"], node_facts(decoded(node, Node)))
 

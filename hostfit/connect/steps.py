@@ -66,7 +66,8 @@ async def connect(job: Job, url: str, lifetime: timedelta, renew: bool, settings
         registered = secret_data(await host.own(job.registration))
         issued = await host.own(job.scheduler_secret)
         _check_release(job, issued)
-        settings = _settings(job, registered.get(SETTINGS_KEY, b""), settings_file)
+        current = await current_values(host, vcluster)
+        settings = _settings(job, registered.get(SETTINGS_KEY, b""), settings_file, current)
         config = generate.scheduler_config(
             url or release.url,
             vcluster.tenant,
@@ -75,7 +76,6 @@ async def connect(job: Job, url: str, lifetime: timedelta, renew: bool, settings
             tls_server_name=release.server_name if url else "",
         )
         try:
-            current = await current_values(host, vcluster)
             values = generate.vcluster_values(config, vcluster.scheduler_secret, current)
         except ValueError as error:
             raise Problem(f"the vcluster {vcluster.name} cannot use hostfit: {error}") from None
@@ -147,13 +147,17 @@ def _check_release(job: Job, scheduler_secret: Json | None) -> None:
         )
 
 
-def _settings(job: Job, registered: bytes, file: Path | None) -> bytes:
-    """Those of the file, or without one those that the tenant has."""
+def _settings(job: Job, registered: bytes, file: Path | None, values: object) -> bytes:
+    """Those of the file, or without one those that the tenant has, with the vcluster's namespace mappings."""
     try:
         given = (read_yaml(file) if file else parse_yaml(registered)) or {}
         msgspec.convert(given, TenantSettings, strict=False)
     except (FileError, msgspec.ValidationError) as error:
         raise Problem(f"the settings in {file or job.registration}: {error}") from None
+    synced = dig(values, "sync", "toHost", "namespaces")
+    if dig(synced, "enabled") and (mappings := dig(synced, "mappings", "byName")):
+        pairs = ([side.replace("${name}", job.vcluster.name) for side in pair] for pair in mappings.items())
+        given["namespaceMappings"] = dict(pairs)
     return generate.to_yaml({"hostNamespace": job.vcluster.namespace, **given}).encode()
 
 

@@ -93,11 +93,12 @@ async def node_verdicts(
 
 
 def quota_lines(applicant: Applicant, book: Book) -> list[QuotaLine]:
-    account = book.ledger.namespaces.get(book.namespace)
+    account = book.ledger.namespaces.get(applicant.size.namespace)
+    credited = [hold for hold in Fit.own_holds(applicant, book) if hold.namespace == applicant.size.namespace]
     lines = []
     for quota, used in account.used.items() if account else ():
         cost = quota.cost_of(applicant.size)
-        own = [quota.cost_of(hold.size) for hold in Fit.own_holds(applicant, book)]
+        own = [quota.cost_of(hold.size) for hold in credited]
         lines += [
             QuotaLine(quota.name, name, cost[name], used[name] - sum(each.get(name, 0) for each in own), hard)
             for name, hard in quota.hard

@@ -39,6 +39,7 @@ class VCluster(StandIn):
         self.name, self.host_namespace, self.lag, self.enforce_tolerations = self._defaults
         self.node_lag = 0.0  # seconds until a change on the host reaches the tenant's nodes
         self.sidecars: list[Json] = []  # containers that only the twins get, as from a webhook
+        self.namespace_mappings: dict[str, str] = {}  # other host namespaces, by the tenant's namespace
         self.refused_copies: dict[str, str] = {}  # the host's reason, by the tenant pod's name
 
     def configure(
@@ -138,7 +139,8 @@ class VCluster(StandIn):
         if "startTime" in pod["status"]:
             self._delete(self._tenant, pod, grace=0)
             return
-        twin = translate.twin(pod, self.name, self.host_namespace, self.enforce_tolerations, self.sidecars)
+        namespace = self.namespace_mappings.get(pod["metadata"]["namespace"], self.host_namespace)
+        twin = translate.twin(pod, self.name, namespace, self.enforce_tolerations, self.sidecars)
         try:
             self._twins[key] = self._host.create(twin)
         except ApiError as error:
@@ -166,7 +168,8 @@ class VCluster(StandIn):
         metadata = pod["metadata"]
         manager = metadata.get("labels", {}).get(translate.MANAGED_BY)
         key = metadata.get("annotations", {}).get(translate.OBJECT_UID)
-        if not key or (manager, metadata["namespace"]) != (self.name, self.host_namespace):
+        namespaces = (self.host_namespace, *self.namespace_mappings.values())
+        if not key or manager != self.name or metadata["namespace"] not in namespaces:
             return
         if new:
             self._twins[key] = new

@@ -82,3 +82,12 @@ def test_a_tenant_that_is_down_keeps_its_holds_and_delays_nobody(sandbox, tenant
     hostfit.restart()
     assert "first sync" in hostfit.filter(pod("p"), ["n1"], "a")["Error"]
     assert hostfit.filter(pod("p", cpu="1"), ["n1"], "b")["FailedNodes"] == {"n1": "Insufficient cpu on host"}
+
+
+@pytest.mark.usefixtures("two_slots")
+def test_the_room_of_a_pod_that_is_deleted_before_it_is_copied_comes_back(sandbox, tenant):
+    hostfit = sandbox.serve(tenants=[tenant])
+    assert hostfit.bind(tenant.create(pod("p", cpu="1")), "n0", "a") == ""
+    assert room(hostfit) == ["n1"]
+    tenant.delete("pods", "p", grace=0)
+    wait_until(lambda: room(hostfit) == ["n0", "n1"], "the hold is dropped")

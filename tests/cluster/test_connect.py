@@ -242,7 +242,9 @@ def test_credentials_are_renewed_when_asked_when_old_and_when_void(host, tenant,
 
 def test_the_tenants_settings_and_the_vclusters_own_lists_are_kept(host, tenant, installed, tmp_path):
     scheduler = {"enabled": False, "extraArgs": ["--v=2"]}
-    config = {"config.yaml": yaml.safe_dump({"controlPlane": {"distro": {"k8s": {"scheduler": scheduler}}}})}
+    sync = {"toHost": {"namespaces": {"enabled": True, "mappings": {"byName": {"t-*": "${name}-*"}}}}}
+    own = {"controlPlane": {"distro": {"k8s": {"scheduler": scheduler}}}, "sync": sync}
+    config = {"config.yaml": yaml.safe_dump(own)}
     host.create(objects.manifest("v1", "Secret", "vc-config-dev", "a", stringData=config))
     settings = tmp_path / "settings.yaml"
     settings.write_text("extraRequests: {cpu: lots}")
@@ -253,6 +255,7 @@ def test_the_tenants_settings_and_the_vclusters_own_lists_are_kept(host, tenant,
     run(connect, host, tenant, "--settings", settings)
     values = yaml.safe_load(run(connect, host, tenant).stdout)
     kept = yaml.safe_load(secret_files(host, "tenant-dev.a", "hostfit")["settings"])
+    assert kept.pop("namespaceMappings") == {"t-*": "dev-*"}
     assert kept == {"hostNamespace": "a", "extraRequests": {"cpu": "100m"}}
     assert values["controlPlane"]["distro"]["k8s"]["scheduler"]["extraArgs"][0] == "--v=2"
 

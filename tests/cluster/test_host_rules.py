@@ -89,3 +89,17 @@ def test_the_host_as_its_own_tenant_shares_the_holds_and_counts_nothing_twice(sa
     host.create_all(pod(f"p{index}", gpus=1) for index in range(25))
     burst.join()
     settles_at(sandbox, 30, host, tenant)
+
+
+def test_each_host_namespace_of_a_tenant_has_its_own_limit_range(sandbox, host, tenant):
+    sandbox.add_nodes([node("n0", cpu="4")])
+    host.ensure(objects.namespace("a-mapped"))
+    host.create(objects.limit_range("a-mapped", defaultRequest={"cpu": "1"}))
+    dry_run = host.path("pods", "a-mapped") + "?dryRun=All"
+    probe = pod("probe", namespace="a-mapped")
+    wait_until(lambda: "cpu" in str(host.request("POST", dry_run, probe)["spec"]), "it is in force")
+    tenant.vcluster.lag, tenant.vcluster.namespace_mappings = 1, {"default": "a-mapped"}
+    settings = {"tenants": {"a": {"hostNamespace": "a", "namespaceMappings": {"default": "a-mapped"}}}}
+    sandbox.serve(tenants=[tenant], settings=settings).start_scheduler(tenant)
+    tenant.create_all(pod(f"p{index}") for index in range(8))
+    settles_at(sandbox, 4, tenant)

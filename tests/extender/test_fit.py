@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender import fit
-from hostfit.sandbox import admission, node, pod, taint
+from hostfit.sandbox import admission, container, node, pod, taint
 from syncer.accounts import HoldKind
-from syncer.book import Registration
+from syncer.host_rules import Registration
 from syncer.taints import Taint
 from tests import generated
 from tests.world import RecordedWorld, World, seeded
@@ -147,11 +147,13 @@ def test_a_stream_of_new_names_resources_and_taints_leaves_nothing_behind():
     assert (table.free, table.port_rows, table.row_of, world.ledger.accounts) == ({}, {}, {}, {})
 
 
-@pytest.mark.parametrize(("default", "offered"), [("1", [False, True]), ("64", [True, True])])
-def test_a_first_pod_prefers_nodes_with_room_for_any_namespaces_defaults(default, offered):
-    world = World(node("full", cpu="1"), node("free", cpu="1"))
+def test_a_first_pod_goes_only_where_any_namespaces_defaults_fit():
+    world = World(node("full", cpu="1"), node("tight", cpu="2"), node("free", cpu="3"))
     world.host_pod("hog", cpu="1", node="full")
-    world.limit_range("somewhere", defaultRequest={"cpu": default})
+    world.limit_range("somewhere", defaultRequest={"cpu": "2"})
     book = world.ledger.add_tenant("a")
-    rows = world.fit.table.rows(["full", "free"])
-    assert list(world.advice.sifter.sift(world.applicant(book=book), book, rows).passing) == offered
+    first = world.applicant(book=book, containers=[container("stated", cpu="1"), container("unstated")])
+    assert passing(world, first, book) == ["free"]
+    assert world.fit.on(first, book, "full")[0].reason == "Insufficient cpu on host"
+    assert world.fit.on(first, book, "tight") == [fit.NO_MARGIN]
+    assert passing(world, world.applicant(book=book, cpu="2"), book) == ["tight", "free"]

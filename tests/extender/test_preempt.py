@@ -3,10 +3,10 @@ import pytest
 from extender.preempt import Preemptor
 from extender.protocol import Victims
 from hostfit.sandbox import node
-from syncer.book import Registration
 from syncer.budgets import Budget
 from syncer.facts import RebootLevel, RebootState
-from tests.world import STARTED, World
+from syncer.host_rules import Registration
+from tests.world import SCHEDULED, STARTED, World
 
 
 class Scene(World):
@@ -101,3 +101,11 @@ def test_another_node_is_chosen_when_the_room_has_come_and_the_scheduler_will_no
     scene.now += 2
     assert scene.preempt(BOTH) is None, "the scheduler has not seen its victim go"
     assert scene.preempt({"n1": Victims(("b4",))}) == ("n1", ["b4"])
+
+
+def test_no_second_node_is_offered_while_a_deleted_victims_copy_may_still_come(scene):
+    scene.ledger.pods.put("a1-twin", None)
+    scene.tenant_pod(scene.book, "a1", cpu="1", node="n0", priority=1, status=SCHEDULED)
+    assert scene.preempt(BOTH) == ("n0", ["a1"])
+    scene.book.pods.put("a1", None)
+    assert scene.preempt({"n0": Victims(("a2",)), "n1": Victims(("b4",))}) is None

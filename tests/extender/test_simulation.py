@@ -12,12 +12,18 @@ from extender.applicant import applicant_from
 from extender.bind import Binder
 from extender.protocol import BindArgs
 from hostfit.sandbox import node, pod
-from syncer.book import Registration
+from syncer.book import LAST_CALL
 from syncer.client import ApiError
 from syncer.facts import TWIN_OF, host_pod_facts, tenant_pod_facts
+from syncer.host_rules import Registration
 from tests.world import SCHEDULED, STARTED, World, decoded
 
 NODES = {"n0": 4, "n1": 3}
+# Tenant "a" is registered, with a mapping. Nothing is known of "b" until it has a twin.
+REGISTRATIONS = {"a": Registration("a", namespace_mappings=(("web*", "a-web*"),)), "b": Registration()}
+HOST_NAMESPACES = {("a", "default"): "a", ("a", "web1"): "a-web1", ("b", "default"): "b", ("b", "web1"): "b"}
+DEFAULT_CPU = {"a": "1", "a-web1": "2", "b": "2", "unrelated": "3"}
+MOST_PODS = {"a": 3, "a-web1": 1}
 
 
 class Api:
@@ -91,6 +97,13 @@ class TenantApi(Api):
                 self.write(name, item)
 
 
+def twin_of(tenant, item):
+    uid, namespace = item["metadata"]["uid"], HOST_NAMESPACES[tenant, item["metadata"]["namespace"]]
+    stated = item["spec"]["containers"][0].get("resources", {}).get("requests", {})
+    options = {"cpu": stated.get("cpu", DEFAULT_CPU[namespace]), "annotations": {TWIN_OF: uid}}
+    return pod(f"{uid}-twin", node=item["spec"]["nodeName"], namespace=namespace, **options)
+
+
 class Simulation:
     def __init__(self, seed):
         self.rng = random.Random(seed)
@@ -98,20 +111,40 @@ class Simulation:
         self.apis = {name: TenantApi(self.rng) for name in "ab"}
         self.host_pace = self.rng.choice([0.02, 0.5, 0.9])
         self.binds, self.serial = [], 0
+        # Copies that vcluster has sent and the host has not stored yet, by the tenant pod's UID.
+        self.copies = {}
         self.restart()
 
     def restart(self):
         for bind in self.binds:
             bind.cancel()
+        self.land_copies()
         self.world = World(*(node(name, cpu=str(cpu)) for name, cpu in NODES.items()))
         self.binder = Binder(self.world.fit, SimpleNamespace(trouble=lambda tenant: ""))
         self.tenants = {}
+        for namespace, cpu in DEFAULT_CPU.items():
+            self.world.limit_range(namespace, defaultRequest={"cpu": cpu})
+        for namespace, most in MOST_PODS.items():
+            self.world.quota(namespace, {"pods": str(most)})
         self.host.relist(self.world.ledger.pods)
         for name, api in self.apis.items():
-            book = self.world.ledger.add_tenant(name, Registration(name))
+            book = self.world.ledger.add_tenant(name, REGISTRATIONS[name])
             self.tenants[name] = SimpleNamespace(name=name, book=book, client=api, tickets={})
             api.touch_pending()
             api.relist(book.pods)
+
+    def land_copies(self):
+        """The guarantee's assumption: no copy takes as long as `LAST_CALL`, or as a restart."""
+        while self.copies:
+            self.land(next(iter(self.copies)))
+
+    def land(self, uid):
+        self.host.write(f"{uid}-twin", self.copies.pop(uid))
+
+    def wait(self):
+        self.land_copies()
+        self.host.relist(self.world.ledger.pods)  # As the sweep does before it gives up on a copy.
+        self.world.wait(LAST_CALL)
 
     def step(self):
         rng, name = self.rng, self.rng.choice("ab")
@@ -122,23 +155,25 @@ class Simulation:
         action = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
         if action == "create" and len(api.pods) < 7:
             self.serial += 1
-            api.write(f"p{self.serial}", pod(f"p{self.serial}", cpu=rng.choice("12")))
+            options = {"cpu": rng.choice(["1", "2", None]), "namespace": rng.choice(["default", "web1"])}
+            api.write(f"p{self.serial}", pod(f"p{self.serial}", **options))
         elif action == "bind" and item:
             if rng.random() < 0.7:
                 tenant.tickets[uid] = applicant_from(decoded(item), self.world.ledger, tenant.book)
-            args = BindArgs(uid, "default", rng.choice(list(NODES)), uid)
+            args = BindArgs(uid, item["metadata"]["namespace"], rng.choice(list(NODES)), uid)
             self.binds.append(asyncio.create_task(self.binder.bind(tenant, args)))
         elif action == "land" and api.on_the_wire:
             api.bind(*api.on_the_wire.pop())
         elif action == "copy" and where and twin not in self.host.pods:
-            options = {"containers": item["spec"]["containers"], "annotations": {TWIN_OF: uid}}
-            self.host.write(twin, pod(twin, node=where, namespace=name, **options))
+            self.copies[uid] = twin_of(name, item)
+        elif action == "store" and self.copies:
+            self.land(rng.choice(list(self.copies)))
         elif action == "start" and twin in self.host.pods:
             api.write(uid, item | {"status": STARTED})
         elif action == "delete" and item:
-            if twin in self.host.pods:
-                self.host.write(twin, None)
             api.write(uid, None)
+        elif action == "reap" and (orphans := self.orphans()):
+            self.host.write(rng.choice(orphans), None)
         elif action in ("deliver", "relist"):
             source, mirror = (
                 (self.host, self.world.ledger.pods)
@@ -148,14 +183,26 @@ class Simulation:
             getattr(source, action)(mirror)
         elif action == "expire":
             tenant.book.expire()
+        elif action == "wait":
+            self.wait()
         elif action == "restart":
             self.restart()
 
+    def orphans(self):
+        wanted = {f"{uid}-twin" for api in self.apis.values() for uid in api.pods}
+        return [name for name in self.host.pods if name not in wanted]
+
+    def due_on_host(self):
+        """The twins that are there, that are on their way, and that bound pods will get."""
+        twins = [*self.host.pods.values(), *self.copies.values()]
+        for name, api in self.apis.items():
+            twins += [twin_of(name, item) for item in api.pods.values() if "nodeName" in item["spec"]]
+        return {each["metadata"]["name"]: each for each in twins}.values()
+
     def bound_cpu(self):
         totals = Counter()
-        for item in (item for api in self.apis.values() for item in api.pods.values()):
-            if where := item["spec"].get("nodeName"):
-                totals[where] += int(item["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+        for spec in (each["spec"] for each in self.due_on_host()):
+            totals[spec["nodeName"]] += int(spec["containers"][0]["resources"]["requests"]["cpu"])
         return totals
 
 
@@ -163,7 +210,10 @@ WEIGHTS = {
     "create": 12,
     "bind": 30,
     "land": 3,
-    "copy": 6,
+    "copy": 14,
+    "store": 3,
+    "reap": 6,
+    "wait": 1,
     "start": 4,
     "delete": 7,
     "deliver": 25,
@@ -183,19 +233,25 @@ async def test_no_node_is_ever_over_its_allocatable_and_no_hold_leaks(seeds):
             await asyncio.sleep(0)
             assert sim.bound_cpu() <= Counter(NODES), f"seed {seed}, step {step}"
             fullest |= sim.bound_cpu()
+            counts = Counter(each["metadata"]["namespace"] for each in sim.due_on_host())
+            assert all(counts[name] <= most for name, most in MOST_PODS.items()), f"seed {seed}, step {step}"
         outcomes = await asyncio.gather(*sim.binds, return_exceptions=True)
         assert not [each for each in outcomes if isinstance(each, Exception)], f"seed {seed}"
 
-        sim.host.relist(sim.world.ledger.pods)
         for name, api in sim.apis.items():
             book = sim.tenants[name].book
             api.touch_pending()  # As the leader's sweep does for binds of unknown outcome.
             api.relist(book.pods)
             book.expire()
+            sim.wait()
             bound = {uid for uid, item in api.pods.items() if "nodeName" in item["spec"]}
             assert book.holds.keys() == {uid for uid in bound if f"{uid}-twin" not in sim.host.pods}, (
                 f"seed {seed}"
             )
+        for name, api in sim.apis.items():
+            for uid in sim.tenants[name].book.holds:
+                sim.copies[uid] = twin_of(name, api.pods[uid])
+        sim.wait()
         for name, cpu in NODES.items():
             assert sim.world.free(name) == 1000 * (cpu - sim.bound_cpu()[name]), f"seed {seed}"
     assert fullest == NODES

@@ -6,8 +6,8 @@ import pytest
 from extender import wake
 from hostfit.sandbox import node
 from syncer.accounts import HoldKind
-from syncer.book import Registration
 from syncer.client import ApiError
+from syncer.host_rules import Registration
 from tests.world import World
 
 
@@ -142,3 +142,23 @@ async def test_a_pod_that_may_not_be_patched_does_not_block_those_behind_it(scen
     await scene.round()
     scene.now += 0.5
     assert await scene.round() == ["a-next"]
+
+
+async def test_a_full_quota_does_not_keep_asleep_the_same_pod_in_another_host_namespace(scene):
+    scene.tenants["a"].book.register(Registration("a", namespace_mappings=(("web", "a-web"),)))
+    scene.quota("a", {"pods": "0"})
+    scene.park("a-home")
+    scene.park("a-web", namespace="web")
+    scene.end(0)
+    assert await scene.round() == ["a-web"]
+
+
+async def test_a_first_pod_that_waits_for_a_margin_is_woken_once_the_namespace_is_named(scene):
+    tenant = scene.tenants["c"] = SimpleNamespace(**vars(scene.tenants["a"]))
+    tenant.name, tenant.book = "c", scene.ledger.add_tenant("c")
+    scene.limit_range("elsewhere", defaultRequest={"memory": "1Ei"})
+    scene.park("c1")
+    scene.end(0)
+    assert await scene.round() == []
+    tenant.book.register(Registration("c"))
+    assert await scene.round() == ["c1"]

@@ -41,6 +41,8 @@ def test_an_empty_file_gives_the_defaults(load):
         ("StaleAfter: 20", "unknown field `StaleAfter`"),
         ("staleAfter: 20\nstaleAfter: 30", "line 2: the key 'staleAfter' is given twice"),
         ("tenants: {a: {hostNamespace: Team-A}}", "hostNamespace"),
+        ("tenants: {a: {namespaceMappings: {'t-*': host}}}", "must end in *"),
+        ("tenants: {a: {namespaceMappings: {t: '${name}-t'}}}", "namespaceMappings"),
         ("staleAfter: 0", "$.staleAfter"),
         ("lease: {duration: 5}", "duration > renewDeadline"),
         ("tenants: {a: {extraRequests: {memory: 1K}}}", "extraRequests.memory"),

@@ -3,9 +3,10 @@ import itertools
 import pytest
 
 from hostfit.sandbox import container, node
-from syncer.accounts import Hold, HoldKind
-from syncer.book import MAX_HOLDS, ONE_AT_A_TIME, PATIENCE, TOO_MANY_HOLDS, Registration
+from syncer.accounts import MAX_HOLDS, ONE_AT_A_TIME, TOO_MANY_HOLDS, Hold, HoldKind
+from syncer.book import LAST_CALL, PATIENCE
 from syncer.facts import TWIN_OF
+from syncer.host_rules import Registration
 from tests.world import DELETED_AT, SCHEDULED, STARTED, World
 
 
@@ -89,6 +90,7 @@ def test_a_hold_ends_when_its_pod_came_and_went_between_two_lists(world, book):
     assert book.holds
     book.pods.version = pod.version + 1
     book.expire()
+    world.wait(LAST_CALL)
     assert not book.holds
 
 
@@ -175,7 +177,7 @@ def test_pods_created_with_a_node_name_hold_nothing_past_the_bound(world, book):
         world.tenant_pod(book, f"p{index}", cpu="1m", node="n0")
     assert world.free("n0") == 4000 - MAX_HOLDS
     assert refusal(world, book) == TOO_MANY_HOLDS
-    book.pods.put("p0", None)
+    world.twin("p0", cpu="1m", node="n0")
     assert f"p{MAX_HOLDS}" in book.holds
 
 
@@ -246,3 +248,42 @@ def test_the_host_as_a_tenant_holds_nothing_for_another_tenants_twin(world, book
     world.tenant_pod(book, "p", cpu="1", node="n0", status=SCHEDULED)
     world.tenant_pod(own, "p-twin", cpu="1", node="n0", annotations={TWIN_OF: "p"})
     assert world.free("n0") == 3000
+
+
+DELETIONS = {
+    "by force": lambda world, book: book.pods.put("p", None),
+    "gracefully": lambda world, book: world.tenant_pod(book, "p", cpu="1", node="n0", terminating=True),
+}
+
+
+@pytest.mark.parametrize("delete", DELETIONS.values(), ids=DELETIONS)
+def test_a_deleted_pod_keeps_its_room_for_a_copy_that_is_on_the_way(world, book, delete):
+    begin_bind(world, book)
+    delete(world, book)
+    world.wait(LAST_CALL - 1)
+    assert world.free("n0") == 3000
+    world.twin("p", cpu="1", node="n0")
+    assert (world.free("n0"), book.holds) == (3000, {})
+
+
+@pytest.mark.parametrize("delete", DELETIONS.values(), ids=DELETIONS)
+def test_a_deleted_pods_room_comes_free_when_no_copy_appears(world, book, delete):
+    world.tenant_pod(book, "p", cpu="1", node="n0")
+    for _ in range(2):
+        delete(world, book)
+        world.limit_range("a", defaultRequest={"memory": f"{world.now}"})
+        world.wait(LAST_CALL / 2)
+    delete(world, book)
+    assert (world.free("n0"), book.holds) == (4000, {})
+
+
+def test_a_deleted_pod_that_can_have_no_copy_frees_its_room_at_once(world, book):
+    own = world.ledger.add_tenant("host")
+    world.host_pod("native", node="n1")
+    world.tenant_pod(own, "native", node="n1")
+    begin_bind(world, own)
+    world.tenant_pod(book, "urgent", cpu="1", status={"nominatedNodeName": "n0"})
+    assert world.free("n0") == 2000
+    own.pods.put("p", None)
+    book.pods.put("urgent", None)
+    assert world.free("n0") == 4000
