@@ -10,13 +10,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import field
+from msgspec import ValidationError, convert, field
 from prometheus_client import Counter
 
 from syncer.client import ApiError, Client, path_to
 from syncer.facts import NodeFacts
 from syncer.ledger import Ledger
-from syncer.nesting import any_depth_decoder
 from syncer.objects import Identity, Wire
 from syncer.reboot.signs import OWN_TAINT
 from syncer.taints import SOFT
@@ -40,9 +39,6 @@ class _Spec(Wire):
 class _Node(Wire):
     metadata: Identity
     spec: _Spec = field(default_factory=_Spec)
-
-
-_decode_node = any_depth_decoder(_Node)
 
 
 def _is_tainted(node: NodeFacts | None) -> bool:
@@ -151,10 +147,9 @@ async def keep_taints(client: Client, plan: TaintPlan, may_write: Callable[[], b
 async def _write(client: Client, plan: TaintPlan, name: str) -> None:
     """A patch replaces the whole list, so it names the version read: another writer's change refuses it."""
     path = path_to("nodes", name=name)
-    answer = await client.call("GET", path)
     try:
-        node = _decode_node(answer)
-    except ValueError as error:
+        node = convert(await client.get(path), _Node)
+    except ValidationError as error:
         raise ApiError(0, f"the answer is not a Node ({error})") from None
     taints = node.spec.taints or []
     others = [taint for taint in taints if taint.get("key") != OWN_TAINT]

@@ -52,7 +52,7 @@ async def test_a_very_deep_node_is_tainted_like_any_other():
 
 
 async def test_an_answer_that_is_no_node_is_reported_and_stops_nothing(caplog):
-    name, _ = await Nodes(a=b"<html>", b=node_text()).first_patch()
+    name, _ = await Nodes(a=b"[]", b=node_text()).first_patch()
     assert name == "b"
     assert "not a Node" in caplog.records[0].cause
 
