@@ -44,9 +44,13 @@ class _Container(Wire):
         image = re.split("[:@]", self.image.rpartition("/")[2])[0]
         return "kured" in (self.name, image, program.rpartition("/")[2])
 
+    @property
+    def _variables(self) -> dict[str, str]:
+        return {each.name: each.value for each in self.env or () if each.value}
+
     def flag(self, name: str) -> list[str]:
-        """Each value that kured is given for a flag. The environment comes last, as it overrules."""
-        variables = {each.name: each.value for each in self.env or () if each.value}
+        """Each value that the command line gives a flag, but for those taken from a ConfigMap or Secret."""
+        variables = self._variables
         words = [
             re.sub(r"\$\((\w+)\)", lambda used: variables.get(used[1], used[0]), word)
             for word in (*(self.command or ()), *(self.args or ()))
@@ -57,12 +61,12 @@ class _Container(Wire):
                 values.append(word.partition("=")[2])
             elif word == f"--{name}":
                 values += words[position + 1 : position + 2]
-        if from_environment := variables.get("KURED_" + name.upper().replace("-", "_")):
-            values.append(from_environment)
-        return values
+        return [value for value in values if "$(" not in value]
 
     def last(self, name: str, default: str = "") -> str:
-        return (self.flag(name) or [default])[-1]
+        """The value of a flag that takes one. For those alone, kured lets the environment overrule."""
+        variable = "KURED_" + name.upper().replace("-", "_")
+        return self._variables.get(variable) or (self.flag(name) or [default])[-1]
 
 
 class _PodSpec(Wire):

@@ -49,6 +49,18 @@ def test_flags_are_read_in_every_form_and_the_environment_overrules_them():
     )
 
 
+def test_a_blocking_selector_in_the_environment_is_ignored_as_kured_ignores_it():
+    container = {"name": "kured", "env": [{"name": "KURED_BLOCKING_POD_SELECTOR", "value": "job"}]}
+    assert installed(container).blocking_selectors == ()
+
+
+def test_flags_from_a_config_map_leave_the_defaults_in_force():
+    source = {"configMapKeyRef": {"name": "kured", "key": "lock"}}
+    env = [{"name": "LOCK", "valueFrom": source}, {"name": "KURED_DS_NAME", "valueFrom": source}]
+    found = installed({"name": "kured", "args": ["--lock-annotation=$(LOCK)"], "env": env})
+    assert (found.lock_home, found.lock_annotation) == ("kube-system/kured", LOCK_ANNOTATION)
+
+
 @pytest.mark.parametrize(
     ("container", "named", "is_kured"),
     [
