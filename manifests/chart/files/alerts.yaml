@@ -70,10 +70,34 @@ groups:
         annotations:
           summary: Tenants' pods are being bound without hostfit, and may overcommit a node.
           description: The UNCHECKED column of `hostfit status` names the tenant.
+      # A presented certificate is known only while its scheduler is connected, so the last day's counts too.
+      - record: hostfit:certificate_seconds_left:min
+        expr: >-
+          (min by (namespace, job, certificate) (hostfit_certificate_expiry_timestamp_seconds)
+          or max by (namespace, job, certificate)
+          (last_over_time(hostfit_certificate_expiry_timestamp_seconds{certificate="presented"}[1d])))
+          - time()
       - alert: HostfitCertificateExpiring
-        expr: min by (namespace, job, certificate) (hostfit_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        # hostfit's own get less notice, because cert-manager renews them 30 days ahead.
+        expr: >-
+          hostfit:certificate_seconds_left:min < 14 * 86400
+          or hostfit:certificate_seconds_left:min{certificate!~"serving|authority"} < 30 * 86400
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: A certificate or token that scheduling depends on runs out within 14 days.
+          summary: A certificate or token that scheduling depends on runs out within weeks.
           description: "`hostfit doctor` says whose {{ $labels.certificate }} credential it is, and how to renew it."
+      - alert: HostfitCertificateAboutToExpire
+        expr: hostfit:certificate_seconds_left:min < 3 * 86400
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A certificate or token has under 3 days left, after which new pods stay Pending.
+          description: "`hostfit doctor` says whose {{ $labels.certificate }} credential it is, and how to renew it."
+      - alert: HostfitKuredUnreadable
+        expr: min by (namespace, job) (hostfit_kured_pods_failing) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: hostfit cannot read kured's metrics, so pods may land on nodes that wait for a reboot.
+          description: "{{ $value }} kured pod(s) do not answer. hostfit's log names one. Check network policies."
