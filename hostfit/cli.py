@@ -2,7 +2,7 @@
 
 import click
 
-from hostfit.commands.connect import connect, disconnect
+from hostfit.commands.connect import connect, disconnect, renew
 from hostfit.commands.demo import demo
 from hostfit.commands.doctor import doctor
 from hostfit.commands.explain import explain
@@ -13,7 +13,7 @@ from hostfit.commands.status import status
 
 
 @click.group(
-    commands=[serve, scheduler_config, connect, disconnect, status, explain, doctor, plan, demo],
+    commands=[serve, scheduler_config, connect, renew, disconnect, status, explain, doctor, plan, demo],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
 )
 @click.version_option(package_name="hostfit", prog_name="hostfit", message="%(prog)s %(version)s")

@@ -1,6 +1,7 @@
 """Reads a tenant from a Secret, whose kubeconfig is data: it can make hostfit run or open nothing."""
 
 import base64
+import codecs
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from syncer.yaml_file import FileError, parse_yaml
 LABEL = "hostfit.io/tenant"
 KUBECONFIG_KEY = "kubeconfig"
 SETTINGS_KEY = "settings"
+CLIENT_ID_KEY = "client-id"
+KEYS = (KUBECONFIG_KEY, SETTINGS_KEY, CLIENT_ID_KEY)
 
 _NOT_DATA = {
     "exec": "an exec plugin",
@@ -59,6 +62,8 @@ class TenantSecret:
     credentials: Credentials
     # None if the Secret has no such key.
     settings: TenantSettings | None
+    # What its scheduler's certificate must repeat. Empty if the Secret has no such key.
+    client_id: str
 
 
 def read_tenant_secret(secret: Mapping[str, Any]) -> TenantSecret:
@@ -67,25 +72,35 @@ def read_tenant_secret(secret: Mapping[str, Any]) -> TenantSecret:
         name = tenant_name((secret["metadata"].get("labels") or {}).get(LABEL, ""))
     except click.BadParameter as error:
         raise SecretRefused(f"its label {LABEL}: {error.message}") from None
-    data = secret.get("data") or {}
+    data = secret_data(secret)
     if KUBECONFIG_KEY not in data:
         raise SecretRefused(f"it has no key `{KUBECONFIG_KEY}`")
     try:
-        credentials = Credentials.from_document(inline_kubeconfig(_decoded(data[KUBECONFIG_KEY])))
+        credentials = Credentials.from_document(inline_kubeconfig(data[KUBECONFIG_KEY]))
     except CredentialsError as error:
         raise SecretRefused(str(error)) from None
-    if SETTINGS_KEY not in data:
-        return TenantSecret(name, credentials, None)
-    document = _parse(_decoded(data[SETTINGS_KEY]), SETTINGS_KEY)
+    settings = _settings(data[SETTINGS_KEY]) if SETTINGS_KEY in data else None
+    client_id = client_id_in(data)
+    if CLIENT_ID_KEY in data and not client_id:
+        raise SecretRefused(f"its `{CLIENT_ID_KEY}` is not up to 40 ASCII letters, digits and '-'")
+    return TenantSecret(name, credentials, settings, client_id)
+
+
+def secret_data(secret: Mapping[str, Any] | None) -> dict[str, bytes]:
+    return {key: base64.b64decode(value or "") for key, value in ((secret or {}).get("data") or {}).items()}
+
+
+def client_id_in(data: Mapping[str, bytes]) -> str:
+    """Empty if there is none that could go into a certificate."""
+    found = data.get(CLIENT_ID_KEY, b"").removeprefix(codecs.BOM_UTF8).strip()
+    return found.decode() if re.fullmatch(rb"[A-Za-z0-9-]{1,40}", found) else ""
+
+
+def _settings(text: bytes) -> TenantSettings:
     try:
-        settings = msgspec.convert(document or {}, TenantSettings, strict=False)
+        return msgspec.convert(_parse(text, SETTINGS_KEY) or {}, TenantSettings, strict=False)
     except msgspec.ValidationError as error:
         raise SecretRefused(f"its `{SETTINGS_KEY}`: {error}") from None
-    return TenantSecret(name, credentials, settings)
-
-
-def _decoded(value: str | None) -> bytes:
-    return base64.b64decode(value or "")
 
 
 def _parse(text: bytes, key: str) -> Any:

@@ -93,6 +93,7 @@ class Replica(Process):
             write_files(root / mount["mountPath"].lstrip("/"), files)
 
         self.url = f"https://127.0.0.1:{ports['https']}"
+        self.ops_url = f"http://127.0.0.1:{ports['ops']}"
         self._probes = {
             kind: f"http://127.0.0.1:{ports[probe['httpGet']['port']]}{probe['httpGet']['path']}"
             for kind, probe in container.items()
@@ -100,6 +101,9 @@ class Replica(Process):
         }
         env = {"KUBECONFIG": str(host.write_kubeconfig({"token": token})), "TMPDIR": str(root / "tmp")}
         super().__init__([*COMMAND, *map(localize, container["args"])], root / "replica.log", env)
+
+    def get(self, path):
+        return urllib3.request("GET", self.ops_url + path, timeout=30).data.decode()
 
     def passes_probes(self):
         try:

@@ -56,14 +56,14 @@ def _job(
 
     credentials = kubectl.credentials()
     vcluster = VCluster(name, _dns_label(kubectl.namespace or credentials.access.namespace))
-    return Job(
-        credentials,
-        vcluster,
-        hostfit_namespace,
-        server or "",
-        dry_run,
-        lambda line: click.echo(line, err=True),
-    )
+    return Job(credentials, vcluster, hostfit_namespace, server or "", dry_run, _report)
+
+
+def _report(line: str) -> None:
+    from hostfit.observe.words import plain
+
+    # It may quote a vcluster's answer.
+    click.echo(plain(line), err=True)
 
 
 @click.command()
@@ -74,14 +74,16 @@ def _job(
 @click.option(
     "--days", type=click.IntRange(1, 3650), default=365, help="How long new credentials are valid for."
 )
-@click.option("--renew", is_flag=True, help="Renew the credentials now, not only in their last third.")
+@click.option(
+    "--renew", "at_once", is_flag=True, help="Renew the credentials now, not only in their last third."
+)
 @click.option(
     "--settings",
     type=click.Path(path_type=Path, readable=False),
     metavar="FILE",
     help="The tenant's settings, such as extraRequests. By default it keeps those that it has.",
 )
-def connect(url: str | None, days: int, renew: bool, settings: Path | None, **shared: Any) -> None:
+def connect(url: str | None, days: int, at_once: bool, settings: Path | None, **shared: Any) -> None:
     """Register the vcluster NAME as a tenant, and print the Helm values that it needs.
 
     Run it again to renew its credentials.
@@ -91,8 +93,19 @@ def connect(url: str | None, days: int, renew: bool, settings: Path | None, **sh
     from hostfit.connect import steps
     from hostfit.scheduler_config import to_yaml
 
-    values = asyncio.run(steps.connect(_job(**shared), url or "", timedelta(days), renew, settings))
+    values = asyncio.run(steps.connect(_job(**shared), url or "", timedelta(days), at_once, settings))
     click.echo(to_yaml(values), nl=False)
+
+
+@click.command()
+@kubectl_flags("Where hostfit's chart is installed. By default `hostfit`.")
+def renew(kubectl: KubectlFlags) -> None:
+    """Renew every tenant's credentials that are due. The chart's renewal.enabled runs this on a timer."""
+    import asyncio
+
+    from hostfit.connect.renewal import renew_all
+
+    asyncio.run(renew_all(kubectl.credentials(), _dns_label(kubectl.namespace or "hostfit"), _report))
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """hostfit's ServiceAccount inside a tenant."""
 
 import base64
+import re
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 
@@ -8,29 +9,35 @@ import orjson
 
 from hostfit.connect.lifetimes import is_fresh
 from hostfit.connect.objects import Objects, Ref
-from hostfit.connect.rights import tenant_rights
+from hostfit.connect.rights import Right, tenant_rights
+from hostfit.connect.roles import Role
+from hostfit.errors import Problem
 
-_RBAC = "rbac.authorization.k8s.io"
 _ACCOUNT = Ref("ServiceAccount", "hostfit", "kube-system")
-_ROLE = Ref("ClusterRole", "hostfit", group=f"{_RBAC}/v1")
-_BINDING = Ref("ClusterRoleBinding", "hostfit", group=f"{_RBAC}/v1")
+_ROLE = Role("hostfit")
+_RENEWAL = Role("hostfit-renewal", _ACCOUNT.namespace)
 _REVIEWS = Ref("TokenReview", "", group="authentication.k8s.io/v1")
 
 
-async def grant(tenant: Objects, features: Collection[str]) -> None:
-    for ref in (_ACCOUNT, _ROLE, _BINDING):
+async def grant(tenant: Objects, features: Collection[str], may_renew: bool) -> None:
+    """With `may_renew`, its token can be used to get the next one."""
+    for ref in (_ACCOUNT, *_ROLE.refs):
         await tenant.own(ref)
     await tenant.put(_ACCOUNT, {})
-    await tenant.put(_ROLE, {"rules": [right.rule() for right in tenant_rights(features)]})
-    role = {"apiGroup": _RBAC, "kind": _ROLE.kind, "name": _ROLE.name}
-    subject = {"kind": _ACCOUNT.kind, "name": _ACCOUNT.name, "namespace": _ACCOUNT.namespace}
-    await tenant.put(_BINDING, {"roleRef": role, "subjects": [subject]})
+    await _ROLE.grant(tenant, _ACCOUNT, tenant_rights(features))
+    if may_renew:
+        await _RENEWAL.grant(
+            tenant, _ACCOUNT, [Right("", "serviceaccounts/token", ("create",), _ACCOUNT.name)]
+        )
+    else:
+        await _RENEWAL.revoke(tenant, expected=False)
 
 
 async def revoke(tenant: Objects) -> None:
     """Its tokens end with it."""
-    for ref in (_BINDING, _ROLE, _ACCOUNT):
-        await tenant.remove(ref)
+    await _RENEWAL.revoke(tenant, expected=False)
+    await _ROLE.revoke(tenant)
+    await tenant.remove(_ACCOUNT)
 
 
 async def is_good(tenant: Objects, token: str) -> bool:
@@ -45,7 +52,11 @@ async def is_good(tenant: Objects, token: str) -> bool:
 
 async def new_token(tenant: Objects, lifetime: timedelta) -> str:
     spec = {"expirationSeconds": int(lifetime.total_seconds())}
-    return str((await tenant.ask(_ACCOUNT, "token", spec))["token"])
+    token = (await tenant.ask(_ACCOUNT, "token", spec)).get("token")
+    # Anything else would get the tenant's registration refused.
+    if not (isinstance(token, str) and re.fullmatch(r"[!-~]{1,16384}", token)):
+        raise Problem("the vcluster's answer holds no token")
+    return token
 
 
 def token_lifetime(token: str) -> tuple[datetime, datetime] | None:

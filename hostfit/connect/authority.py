@@ -1,13 +1,15 @@
 """Issues the client certificates by which hostfit knows its tenants."""
 
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from extender.roster import CLIENT_ID_PREFIX
 from hostfit.connect.lifetimes import is_fresh
 
 _CLOCK_SKEW = timedelta(minutes=10)
@@ -15,6 +17,22 @@ _PEM = serialization.Encoding.PEM
 
 # The data of a kubernetes.io/tls Secret.
 Files = dict[str, bytes]
+
+
+class Subject(NamedTuple):
+    tenant: str
+    client_id: str
+
+    @property
+    def name(self) -> x509.Name:
+        unit = x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, CLIENT_ID_PREFIX + self.client_id)
+        return x509.Name([unit, x509.NameAttribute(NameOID.COMMON_NAME, self.tenant)])
+
+    def is_named_in(self, files: Files) -> bool:
+        try:
+            return x509.load_pem_x509_certificate(files["tls.crt"]).subject == self.name
+        except (KeyError, ValueError):
+            return False
 
 
 class Authority:
@@ -39,24 +57,24 @@ class Authority:
         self._key = key
         self._identifiers = [each for each in extensions if isinstance(each, x509.SubjectKeyIdentifier)]
 
-    def keep(self, files: Files, tenant: str) -> Files | None:
+    def keep(self, files: Files, subject: Subject) -> Files | None:
         """The tenant's present files, if they are sound, from this authority and not due for renewal."""
         try:
             certificate = x509.load_pem_x509_certificate(files["tls.crt"])
             certificate.verify_directly_issued_by(self._certificate)
             key = serialization.load_pem_private_key(files["tls.key"], None)
-        except (KeyError, TypeError, ValueError, InvalidSignature):
+        except (KeyError, TypeError, ValueError, InvalidSignature, UnsupportedAlgorithm):
             return None
-        sound = certificate.subject == _subject(tenant) and certificate.public_key() == key.public_key()
+        sound = certificate.subject == subject.name and certificate.public_key() == key.public_key()
         if sound and is_fresh(certificate.not_valid_before_utc, certificate.not_valid_after_utc):
             return self._files(files["tls.crt"], files["tls.key"])
         return None
 
-    def issue(self, tenant: str, lifetime: timedelta) -> Files:
+    def issue(self, subject: Subject, lifetime: timedelta) -> Files:
         key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
         builder = (
             x509.CertificateBuilder()
-            .subject_name(_subject(tenant))
+            .subject_name(subject.name)
             .issuer_name(self._certificate.subject)
             .public_key(key.public_key())
             .serial_number(x509.random_serial_number())
@@ -80,7 +98,3 @@ class Authority:
 
 def expiry(files: Files) -> datetime:
     return x509.load_pem_x509_certificate(files["tls.crt"]).not_valid_after_utc
-
-
-def _subject(tenant: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, tenant)])

@@ -3,8 +3,9 @@
 from datetime import UTC, datetime, timedelta
 
 # Annotations of a tenant's registration.
-TOKEN_EXPIRES = "hostfit.io/token-expires"
 CERTIFICATE_EXPIRES = "hostfit.io/certificate-expires"
+# Present where `hostfit renew` has the rights that it needs: how long the credentials that it makes last.
+RENEWAL_DAYS = "hostfit.io/renewal-days"
 
 
 def is_fresh(start: datetime, end: datetime) -> bool:

@@ -17,6 +17,11 @@ class VCluster(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name}.{self.namespace}"
 
+    @classmethod
+    def registered_as(cls, secret: str) -> "VCluster":
+        name, _, namespace = secret.removeprefix("tenant-").partition(".")
+        return cls(name, namespace)
+
     @property
     def tenant(self) -> str:
         whole = str(self)

@@ -12,6 +12,8 @@ Report = Callable[[str], None]
 
 _MANAGED_BY = "app.kubernetes.io/managed-by"
 _LABELS = {"app.kubernetes.io/name": "hostfit", _MANAGED_BY: "hostfit-connect"}
+# Selects what `connect` has made.
+OURS = f"{_MANAGED_BY}={_LABELS[_MANAGED_BY]}"
 
 
 class Ref(NamedTuple):
@@ -55,6 +57,8 @@ class Objects:
             return dict((await self.client.send("POST", ref.path(verb), {"spec": spec}))["status"])
         except ApiError as error:
             raise self._problem(f"create a {verb} for" if verb else "create a", ref, error) from None
+        except (KeyError, TypeError, ValueError):
+            raise Problem(f"the answer for {ref} {self._where} has no status") from None
 
     async def own(self, ref: Ref) -> Json | None:
         """Like `find`, for an object that is about to be written."""
@@ -68,13 +72,14 @@ class Objects:
         ref: Ref,
         fields: Json,
         labels: Mapping[str, str] | None = None,
-        annotations: Mapping[str, str] | None = None,
+        annotations: Mapping[str, str | None] | None = None,
     ) -> None:
-        """What others added to the object stays."""
+        """What others added to the object stays. None removes an annotation."""
         found = await self.own(ref)
         metadata: Json = {"name": ref.name, "labels": {**_LABELS, **(labels or {})}}
-        if annotations:
-            metadata["annotations"] = annotations
+        present = found["metadata"].get("annotations", {}) if found else {}
+        if notes := {key: text for key, text in (annotations or {}).items() if text or key in present}:
+            metadata["annotations"] = notes
         wanted = {"metadata": metadata, **fields}
         if found is None:
             await self._write("create", ref, "POST", ref._replace(name="").path(), wanted)
@@ -84,10 +89,11 @@ class Objects:
             metadata["resourceVersion"] = found["metadata"]["resourceVersion"]
             await self._write("update", ref, "PATCH", ref.path(), wanted)
 
-    async def remove(self, ref: Ref) -> None:
+    async def remove(self, ref: Ref, expected: bool = True) -> None:
         found = await self.find(ref)
         if found is None:
-            self._report(f"{ref} {self._where}: not there")
+            if expected:
+                self._report(f"{ref} {self._where}: not there")
         elif not _is_ours(found):
             self._report(f"{ref} {self._where}: left alone, since hostfit connect did not make it")
         else:
@@ -105,10 +111,6 @@ class Objects:
     def _problem(self, verb: str, ref: Ref, error: ApiError) -> Problem:
         at = "" if error.status else f" at {self.client.server}"
         return Problem(f"cannot {verb} {ref} {self._where}{at}: {error}")
-
-
-def secret_data(secret: Json | None) -> dict[str, bytes]:
-    return {key: base64.b64decode(value) for key, value in ((secret or {}).get("data") or {}).items()}
 
 
 def secret_fields(data: Mapping[str, bytes]) -> Json:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from hostfit.connect.authority import Authority
-from hostfit.connect.objects import Objects, Ref, secret_data
+from hostfit.connect.objects import Objects, Ref
 from hostfit.connect.rights import FEATURES
 from hostfit.errors import Problem
+from hostfit.tenant_secret import secret_data
 
 _AUTHORITY = "hostfit.io/authority-secret"
 _FEATURES = "hostfit.io/tenant-features"
+_RENEWER = "hostfit.io/renewal-account"
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Release:
     url: str
     authority: Authority
     features: frozenset[str]
+    # The ServiceAccount that runs `hostfit renew`, if the release has one.
+    renewer: Ref | None
 
 
 async def find_release(host: Objects, namespace: str) -> Release:
@@ -46,4 +50,6 @@ async def find_release(host: Objects, namespace: str) -> Release:
 
     name = f"{metadata['name']}.{namespace}.svc"
     port = next((each["port"] for each in ports if each.get("name") == "https"), 443)
-    return Release(name, f"https://{name}:{port}", authority, features)
+    account = metadata["annotations"].get(_RENEWER)
+    renewer = Ref("ServiceAccount", account, namespace) if account else None
+    return Release(name, f"https://{name}:{port}", authority, features, renewer)

@@ -1,6 +1,6 @@
 """The steps of `connect` and `disconnect`. Each can be repeated, so a run that fails is simply run again."""
 
-import contextlib
+import secrets
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -9,15 +9,25 @@ import msgspec
 
 from hostfit import scheduler_config as generate
 from hostfit.connect import account, authority
-from hostfit.connect.lifetimes import CERTIFICATE_EXPIRES, TOKEN_EXPIRES, timestamp
+from hostfit.connect.authority import Subject
+from hostfit.connect.lifetimes import CERTIFICATE_EXPIRES, RENEWAL_DAYS, timestamp
 from hostfit.connect.names import VCluster
-from hostfit.connect.objects import Json, Objects, Ref, Report, secret_data, secret_fields
+from hostfit.connect.objects import Json, Objects, Ref, Report, secret_fields
 from hostfit.connect.release import find_release
+from hostfit.connect.rights import Right
+from hostfit.connect.roles import Role
 from hostfit.connect.vcluster import Login, current_values, find_login, open_api, pod_template
 from hostfit.errors import Problem
 from hostfit.scheduler_config import dig
 from hostfit.settings import TenantSettings
-from hostfit.tenant_secret import KUBECONFIG_KEY, LABEL, SETTINGS_KEY, SecretRefused
+from hostfit.tenant_secret import (
+    CLIENT_ID_KEY,
+    KUBECONFIG_KEY,
+    LABEL,
+    SETTINGS_KEY,
+    client_id_in,
+    secret_data,
+)
 from syncer.client import Client
 from syncer.credentials import Credentials
 from syncer.yaml_file import FileError, parse_yaml, read_yaml
@@ -43,6 +53,10 @@ class Job:
     def scheduler_secret(self) -> Ref:
         return Ref("Secret", self.vcluster.scheduler_secret, self.vcluster.namespace)
 
+    @property
+    def renewal_role(self) -> Role:
+        return Role(self.vcluster.scheduler_secret, self.vcluster.namespace)
+
     def objects(self, client: Client, where: str) -> Objects:
         return Objects(client, where, self.dry_run, self.report)
 
@@ -63,7 +77,8 @@ async def connect(job: Job, url: str, lifetime: timedelta, renew: bool, settings
                 f"found no vcluster {vcluster.name} in the namespace {vcluster.namespace} (no Secret "
                 f"vc-{vcluster.name}); check the name and -n, or wait until it has started"
             )
-        registered = secret_data(await host.own(job.registration))
+        registration = await host.own(job.registration)
+        registered = secret_data(registration)
         issued = await host.own(job.scheduler_secret)
         _check_release(job, issued)
         current = await current_values(host, vcluster)
@@ -82,29 +97,44 @@ async def connect(job: Job, url: str, lifetime: timedelta, renew: bool, settings
 
         async with open_api(host, vcluster, login, job.server) as api:
             tenant = job.objects(api, "in the vcluster")
-            await account.grant(tenant, release.features)
-            token = _token_in(registered.get(KUBECONFIG_KEY, b""))
+            await account.grant(tenant, release.features, may_renew=release.renewer is not None)
+            token = Login.registered(registered).token
             if renew or not await account.is_good(tenant, token):
                 token = "not-issued" if job.dry_run else await account.new_token(tenant, lifetime)
 
-        files = None if renew else release.authority.keep(secret_data(issued), vcluster.tenant)
-        files = files or release.authority.issue(vcluster.tenant, lifetime)
+        if release.renewer:
+            right = Right("", "secrets", ("get", "patch"), vcluster.scheduler_secret)
+            await job.renewal_role.grant(host, release.renewer, [right])
+        else:
+            await _end_renewal(job, host, registration)
+
+        subject = _subject(vcluster, login, registered, secret_data(issued))
+        files = None if renew else release.authority.keep(secret_data(issued), subject)
+        files = files or release.authority.issue(subject, lifetime)
         fields = {"type": "kubernetes.io/tls", **secret_fields(files)}
         await host.put(job.scheduler_secret, fields, annotations={_RELEASE: job.hostfit_namespace})
 
-        expiries = {CERTIFICATE_EXPIRES: timestamp(authority.expiry(files))}
-        if granted := account.token_lifetime(token):
-            expiries[TOKEN_EXPIRES] = timestamp(granted[1])
+        ends = authority.expiry(files)
         kubeconfig = Login(login.authority_data, {"token": token}).kubeconfig(job.server or vcluster.server)
-        data = {KUBECONFIG_KEY: generate.to_yaml(kubeconfig).encode(), SETTINGS_KEY: settings}
-        await host.put(job.registration, secret_fields(data), {LABEL: vcluster.tenant}, expiries)
+        data = {
+            KUBECONFIG_KEY: generate.to_yaml(kubeconfig).encode(),
+            SETTINGS_KEY: settings,
+            CLIENT_ID_KEY: subject.client_id.encode(),
+        }
+        notes = {
+            CERTIFICATE_EXPIRES: timestamp(ends),
+            RENEWAL_DAYS: str(lifetime.days) if release.renewer else None,
+        }
+        await host.put(job.registration, secret_fields(data), {LABEL: vcluster.tenant}, notes)
 
         if job.dry_run:
             job.report("This was a dry run: nothing was changed.")
             return values
-        job.report(
-            f"Connected as the tenant {vcluster.tenant}. Run this again before {min(expiries.values())}."
-        )
+        if granted := account.token_lifetime(token):
+            ends = min(ends, granted[1])
+        advice = f"Run this again before {timestamp(ends)}, or turn on the chart's renewal.enabled"
+        future = "hostfit's CronJob renews its credentials" if release.renewer else advice
+        job.report(f"Connected as the tenant {vcluster.tenant}. {future}.")
         running = dig(
             await pod_template(host, vcluster), "metadata", "annotations", generate.CONFIG_ANNOTATION
         )
@@ -120,7 +150,7 @@ async def disconnect(job: Job, force: bool) -> None:
     async with Client(job.credentials) as client:
         host = job.objects(client, "on the host")
         # The vcluster can write the scheduler's Secret, so a registration here counts for more.
-        if await host.find(job.registration) is None:
+        if (registration := await host.find(job.registration)) is None:
             _check_release(job, await host.find(job.scheduler_secret))
         volumes = dig(await pod_template(host, vcluster), "spec", "volumes") or []
         sources = [source for volume in volumes for source in dig(volume, "projected", "sources") or []]
@@ -129,6 +159,7 @@ async def disconnect(job: Job, force: bool) -> None:
                 f"the vcluster {vcluster.name} still uses hostfit, and would neither schedule nor restart "
                 "without it; first take hostfit's values out of its Helm release, or give --force"
             )
+        await _end_renewal(job, host, registration)
         await host.remove(job.registration)
         await host.remove(job.scheduler_secret)
         if login := await find_login(host, vcluster):
@@ -136,6 +167,23 @@ async def disconnect(job: Job, force: bool) -> None:
                 await account.revoke(job.objects(api, "in the vcluster"))
         else:
             job.report(f"There is no vcluster {vcluster.name} in {vcluster.namespace} to clean up inside.")
+
+
+def _subject(
+    vcluster: VCluster, login: Login, registered: dict[str, bytes], issued: authority.Files
+) -> Subject:
+    """A new client ID voids all earlier certificates, which a former vcluster of this name may still have."""
+    present = Subject(vcluster.tenant, client_id_in(registered))
+    is_same_vcluster = Login.registered(registered).authority_data == login.authority_data
+    if is_same_vcluster and present.is_named_in(issued):
+        return present
+    return Subject(vcluster.tenant, secrets.token_hex(16))
+
+
+async def _end_renewal(job: Job, host: Objects, registration: Json | None) -> None:
+    # Only if it was granted, so that nobody else needs the right to read Roles.
+    if dig(registration, "metadata", "annotations", RENEWAL_DAYS):
+        await job.renewal_role.revoke(host)
 
 
 def _check_release(job: Job, scheduler_secret: Json | None) -> None:
@@ -159,9 +207,3 @@ def _settings(job: Job, registered: bytes, file: Path | None, values: object) ->
         pairs = ([side.replace("${name}", job.vcluster.name) for side in pair] for pair in mappings.items())
         given["namespaceMappings"] = dict(pairs)
     return generate.to_yaml({"hostNamespace": job.vcluster.namespace, **given}).encode()
-
-
-def _token_in(kubeconfig: bytes) -> str:
-    with contextlib.suppress(SecretRefused):
-        return Login.parse(kubeconfig).user.get("token", "")
-    return ""

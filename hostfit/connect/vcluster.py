@@ -1,15 +1,15 @@
 """What a vcluster keeps on the host: its administrator's credentials, its values and its pods."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from hostfit.connect.names import VCluster
-from hostfit.connect.objects import Json, Objects, Ref, secret_data
+from hostfit.connect.objects import Json, Objects, Ref
 from hostfit.connect.tunnel import forward_port
 from hostfit.errors import Problem
-from hostfit.tenant_secret import SecretRefused, inline_kubeconfig
+from hostfit.tenant_secret import KUBECONFIG_KEY, SecretRefused, inline_kubeconfig, secret_data
 from syncer.client import Client
 from syncer.credentials import Credentials, CredentialsError
 from syncer.yaml_file import FileError, parse_yaml
@@ -46,6 +46,17 @@ class Login:
                 "its kubeconfig has no `certificate-authority-data` to verify the vcluster by"
             )
         return cls(authority, checked["users"][0]["user"])
+
+    @classmethod
+    def registered(cls, data: Mapping[str, bytes]) -> "Login":
+        """hostfit's own, from the data of a registration. Empty if there is none to be read."""
+        with contextlib.suppress(SecretRefused):
+            return cls.parse(data.get(KUBECONFIG_KEY, b""))
+        return cls("", {})
+
+    @property
+    def token(self) -> str:
+        return self.user.get("token", "")
 
 
 async def find_login(host: Objects, vcluster: VCluster) -> Login | None:

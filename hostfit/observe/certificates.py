@@ -1,15 +1,19 @@
-"""When certificates and tokens run out: hostfit's own files, and what `connect` noted on tenants' Secrets."""
+"""When certificates and tokens run out: hostfit's own files, tenants' Secrets and what schedulers present."""
 
+import base64
 import contextlib
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from hostfit.connect.lifetimes import CERTIFICATE_EXPIRES, TOKEN_EXPIRES
+from cryptography import x509
+
+from hostfit.connect.account import token_lifetime
+from hostfit.connect.lifetimes import CERTIFICATE_EXPIRES
 from hostfit.observe.reports import Check, Outcome
 from hostfit.options import ServeOptions
-from hostfit.tenant_secret import LABEL
+from hostfit.tenant_secret import KUBECONFIG_KEY, LABEL, SecretRefused, inline_kubeconfig, secret_data
 from syncer.client import Client, path_to
 from syncer.mirror import Mirror
 from syncer.objects import Metadata, Wire
@@ -18,17 +22,22 @@ from syncer.reflector import Reflector
 _DAY = 86400
 # cert-manager renews 30 days ahead by itself. A tenant's wait for someone to run `connect`.
 OWN_NOTICE, TENANT_NOTICE = 14 * _DAY, 30 * _DAY
-_NOTED = {"client": CERTIFICATE_EXPIRES, "token": TOKEN_EXPIRES}
+_NAMES = {
+    "token": "hostfit's token there",
+    "login": "hostfit's certificate there",
+    "presented": "the certificate that its scheduler presents",
+}
 
 
 class _Secret(Wire):
     metadata: Metadata
+    data: dict[str, str | None] | None = None
 
 
 class Registered(NamedTuple):
     secret: str
     tenant: str
-    # Unix times, under "client" and "token".
+    # Unix times, under "client", "token" and "login".
     ends: dict[str, float]
 
 
@@ -42,9 +51,13 @@ def watch_registrations(client: Client, namespace: str) -> Reflector[_Secret, Re
 
 def _registered(secret: _Secret) -> Registered:
     metadata, ends = secret.metadata, {}
-    for role, annotation in _NOTED.items():
-        with contextlib.suppress(KeyError, ValueError):
-            ends[role] = datetime.fromisoformat((metadata.annotations or {})[annotation]).timestamp()
+    with contextlib.suppress(KeyError, ValueError):
+        ends["client"] = datetime.fromisoformat((metadata.annotations or {})[CERTIFICATE_EXPIRES]).timestamp()
+    with contextlib.suppress(KeyError, ValueError, SecretRefused):
+        user = inline_kubeconfig(secret_data({"data": secret.data})[KUBECONFIG_KEY])["users"][0]["user"]
+        if granted := token_lifetime(user.get("token", "")):
+            ends["token"] = granted[1].timestamp()
+        ends["login"] = min(_ends_in(base64.b64decode(user["client-certificate-data"])))
     return Registered(metadata.name, (metadata.labels or {}).get(LABEL, ""), ends)
 
 
@@ -55,18 +68,17 @@ def files_of(options: ServeOptions) -> dict[str, Path]:
 
 def expiry(role: str, path: Path) -> float:
     """The Unix time at which it stops working. Raises OSError and ValueError."""
-    # Imported here because a server without TLS has no other use for its memory.
-    from cryptography import x509
-
-    ends = [
-        each.not_valid_after_utc.timestamp() for each in x509.load_pem_x509_certificates(path.read_bytes())
-    ]
+    ends = _ends_in(path.read_bytes())
     # A chain needs every link. A bundle of authorities keeps the old one beside the new.
     return max(ends) if role == "authority" else min(ends)
 
 
+def _ends_in(pem: bytes) -> list[float]:
+    return [each.not_valid_after_utc.timestamp() for each in x509.load_pem_x509_certificates(pem)]
+
+
 def check(subject: str, role: str, ends: float, notice: float, remedy: str) -> Check:
-    what = "hostfit's token there" if role == "token" else f"the {role} certificate"
+    what = _NAMES.get(role, f"the {role} certificate")
     left, date = ends - time.time(), f"{datetime.fromtimestamp(ends, UTC):%Y-%m-%d}"
     outcome: Outcome = "failed" if left <= 0 else "warning" if left < notice else "ok"
     states = {"failed": "expired on", "warning": "expires on", "ok": "is good until"}

@@ -24,7 +24,7 @@ _TENANTS_AT_ONCE = 16
 async def checkup(parts: Parts, unchecked: UncheckedBinds, secrets: Mirror[Registered]) -> Checkup:
     tenants, reports = tenants_of(parts), tenant_reports(parts, unchecked)
     is_standby = replica(parts).is_standby
-    checks = [*_replica(parts), *_certificates(parts), *_registrations(secrets, reports)]
+    checks = [*_replica(parts), *_certificates(parts), *_registrations(secrets, reports), *_presented(parts)]
     for report in reports:
         checks += _tenant(report, is_standby, parts.ledger.has_rules)
     checks += await _rights(parts, tenants)
@@ -69,12 +69,19 @@ def _certificates(parts: Parts) -> Iterator[Check]:
 def _registrations(secrets: Mirror[Registered], tenants: list[TenantReport]) -> Iterator[Check]:
     connected = {tenant.name for tenant in tenants}
     for secret, tenant, ends in sorted(secrets.items.values(), key=lambda each: each.tenant):
-        subject, remedy = f"tenant {tenant}", "run `hostfit connect` again"
+        subject, remedy = f"tenant {tenant}", "run `hostfit connect` again, or renew it in its Secret"
         if tenant not in connected:
             message = f"its Secret {secret} is refused; the Secret's Events say why"
             yield Check("reachability", subject, "failed", message)
         for role, end in ends.items():
             yield certificates.check(subject, role, end, certificates.TENANT_NOTICE, remedy)
+
+
+def _presented(parts: Parts) -> Iterator[Check]:
+    """Covers certificates that were made by hand, and a renewal that has not reached its scheduler."""
+    for name, ends in sorted(parts.roster.expiries().items()):
+        remedy = "renew it, and see that the scheduler gets the new files"
+        yield certificates.check(f"tenant {name}", "presented", ends, certificates.TENANT_NOTICE, remedy)
 
 
 def _tenant(tenant: TenantReport, is_standby: bool, host_has_rules: bool) -> Iterator[Check]:

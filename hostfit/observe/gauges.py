@@ -45,6 +45,8 @@ class Gauges(Collector):
         for secret in self._secrets.items.values():
             for role, end in secret.ends.items():
                 ends[role] = min(end, ends.get(role, end))
+        if presented := parts.roster.expiries():
+            ends["presented"] = min(presented.values())
         name = "hostfit_certificate_expiry_timestamp_seconds"
         yield _by("certificate", name, "When the first of each kind runs out.", ends)
 

@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from hostfit.observe.reports import Checkup, Explanation, NodeReport, Reason, Replica, Report, Status
-from hostfit.observe.words import amount, duration
+from hostfit.observe.words import amount, duration, plain
 from syncer.size import is_extended
 
 _BAR_WIDTH = 10
@@ -110,10 +110,6 @@ def checkup_lines(found: Checkup) -> Iterator[str]:
         for each in found.checks
     ]
     return _table(["RESULT", "CHECK", "OF", "FINDING"], rows)
-
-
-def plain(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def bar(used: int, held: int, offered: int) -> str:

@@ -27,3 +27,8 @@ def duration(seconds: float) -> str:
 def some_of(names: Sequence[str]) -> str:
     rest = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def plain(text: str) -> str:
+    """Without the codes that would steer a terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)

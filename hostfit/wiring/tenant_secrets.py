@@ -12,14 +12,7 @@ import msgspec
 from extender.tenants import Tenants
 from hostfit.parts import Parts
 from hostfit.settings import TenantSettings
-from hostfit.tenant_secret import (
-    KUBECONFIG_KEY,
-    LABEL,
-    SETTINGS_KEY,
-    SecretRefused,
-    TenantSecret,
-    read_tenant_secret,
-)
+from hostfit.tenant_secret import KEYS, LABEL, SecretRefused, TenantSecret, read_tenant_secret
 from syncer.client import path_to
 from syncer.mirror import Mirror
 from syncer.objects import Metadata, Wire
@@ -49,7 +42,7 @@ def _essence(secret: _Secret) -> _Secret:
         creation_timestamp=whole.creation_timestamp,
         labels={LABEL: (whole.labels or {}).get(LABEL, "")},
     )
-    data = {key: value for key, value in (secret.data or {}).items() if key in (KUBECONFIG_KEY, SETTINGS_KEY)}
+    data = {key: value for key, value in (secret.data or {}).items() if key in KEYS}
     return _Secret(metadata, data)
 
 
@@ -141,6 +134,8 @@ class _Registry:
         return chosen
 
     async def _connect(self, chosen: dict[str, TenantSecret]) -> None:
+        # First, so that an earlier tenant of the same name is shut out before its successor is served.
+        self._parts.roster.register({name: tenant.client_id for name, tenant in chosen.items()})
         for name, tenant in chosen.items():
             if tenant is not self._connected.get(name):
                 settings = tenant.settings or self._parts.settings.tenants.get(name, TenantSettings())

@@ -28,6 +28,17 @@ tls:
   # A kubernetes.io/tls Secret in this namespace with an authority of yours, used for nothing else.
   authoritySecret: ""
 
+# A CronJob that renews tenants' tokens and certificates. Run `hostfit connect` again for tenants from before.
+renewal:
+  enabled: false
+  schedule: "17 */6 * * *"
+  resources:
+    requests:
+      cpu: 50m
+      memory: 128Mi
+    limits:
+      memory: 256Mi
+
 # The host's own scheduler consults hostfit too, as the tenant "host".
 hostTenant:
   enabled: false

@@ -15,7 +15,9 @@ HOST_TENANT = {
 }
 POLICY = {"rebalancePolicy": {"kind": "DeschedulerPolicy"}}
 HIDDEN = {"settings": {"rebalance": {"hiddenPreemption": True}}}
-OPTIONS = {name: {"enabled": True} for name in ("networkPolicy", "serviceMonitor", "alerts", "dashboard")}
+OPTIONS = {
+    name: {"enabled": True} for name in ("networkPolicy", "serviceMonitor", "alerts", "dashboard", "renewal")
+}
 OPTIONS["networkPolicy"]["schedulers"] = [{"ipBlock": {"cidr": "192.0.2.0/24"}}]
 EVERYTHING = HOST_TENANT | POLICY | HIDDEN | OPTIONS | {"tls": {"certManager": True}}
 
@@ -211,6 +213,16 @@ def test_a_name_that_yaml_would_read_as_something_else_stays_a_name(name):
     assert binding["roleRef"]["name"] == binding["subjects"][0]["name"] == name
     assert of_kind(items, "Deployment")[name]["spec"]["template"]["spec"]["serviceAccountName"] == name
     assert of_kind(items, "Certificate")[f"{name}-tls"]["spec"]["issuerRef"]["name"] == name
+
+
+def test_the_renewal_is_off_by_default_and_its_pods_are_not_taken_for_replicas():
+    assert not of_kind(render(), "CronJob")
+    items = render({"renewal": {"enabled": True}}, release="x" * 53)
+    ((name, cron_job),), (service,) = of_kind(items, "CronJob").items(), of_kind(items, "Service").values()
+    template = cron_job["spec"]["jobTemplate"]["spec"]["template"]
+    assert len(name) <= 52
+    assert not service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
+    assert template["spec"]["securityContext"]["runAsNonRoot"]
 
 
 def test_uninstalling_keeps_the_authority_and_nothing_else():

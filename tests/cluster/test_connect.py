@@ -1,16 +1,20 @@
 """`connect` and `disconnect`, against the installed chart, real API servers and a real scheduler."""
 
+import re
 import ssl
 import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import trustme
 import urllib3
 import yaml
 from click.testing import CliRunner
 from cryptography import x509
 
+from hostfit.cli import cli
 from hostfit.commands.connect import connect, disconnect
+from hostfit.connect.lifetimes import CERTIFICATE_EXPIRES
 from hostfit.connect.rights import tenant_rights
 from hostfit.sandbox import ApiError, Client, node, objects, pod, wait_until
 from hostfit.sandbox.runner import COMMAND
@@ -19,6 +23,12 @@ from tests.chart import Replica, install, secret_files, write_files
 from tests.port_forwarding import PortForwardingKubelet
 
 LONG_SETTINGS = {"settings": {"staleAfter": 120}}
+
+
+class InFourWeeks(datetime):
+    @classmethod
+    def now(cls, tz=None):
+        return datetime.now(tz) + timedelta(28)
 
 
 def publish_vcluster(host, tenant, name="dev", user=None):
@@ -34,8 +44,8 @@ def admin_certificate(tenant):
     return tenant.client_certificate("vcluster-admin")
 
 
-def run(command, host, tenant, *flags, direct=True, fails=False):
-    args = ["dev", "-n", tenant.name, "--kubeconfig", str(host.kubeconfig), *flags]
+def run(command, host, tenant, *flags, name="dev", direct=True, fails=False):
+    args = [name, "-n", tenant.name, "--kubeconfig", str(host.kubeconfig), *flags]
     result = CliRunner().invoke(command, args + ["--server", tenant.url] * direct, catch_exceptions=False)
     assert result.exit_code == int(fails), result.output
     return result
@@ -71,16 +81,21 @@ def mount(host, tenant, values, root):
     return config.replace(VCLUSTER_KUBECONFIG, str(tenant.kubeconfig))
 
 
-def call_as(root, url, tenant):
+def call_as(root, url, path):
+    """The reply's status and error, or None if hostfit hangs up."""
     tls = ssl.create_default_context(cafile=root / "etc/hostfit/ca.crt")
     tls.load_cert_chain(root / "etc/hostfit/tls.crt", root / "etc/hostfit/tls.key")
     body = {"Pod": pod("probe"), "NodeNames": []}
     with urllib3.PoolManager(ssl_context=tls, server_hostname="hostfit.hostfit.svc", retries=False) as pool:
-        return pool.request("POST", f"{url}/tenants/{tenant}/filter", json=body)
+        try:
+            reply = pool.request("POST", f"{url}{path}/filter", json=body)
+        except urllib3.exceptions.HTTPError:
+            return None
+    return reply.status, reply.json().get("Error") or ""
 
 
 def versions(*clusters):
-    kinds = ("secrets", "serviceaccounts", "clusterroles", "clusterrolebindings")
+    kinds = ("secrets", "serviceaccounts", "clusterroles", "clusterrolebindings", "roles", "rolebindings")
     return {
         (cluster.name, kind, each["metadata"]["name"]): each["metadata"]["resourceVersion"]
         for cluster in clusters
@@ -133,14 +148,19 @@ def test_connects_output_alone_takes_a_real_scheduler_to_a_bound_pod(
         theirs = yaml.safe_load(run(connect, host, neighbour, "--url", replica.url).stdout)
         mount(host, neighbour, theirs, tmp_path / "b")
 
-        def is_served():
-            reply = call_as(tmp_path / "b", replica.url, "dev.b")
-            return reply.status == 200 and not reply.json().get("Error")
+        def answer(holder, path="/tenants/dev.b"):
+            return call_as(tmp_path / holder, replica.url, path)
 
-        wait_until(is_served, "the neighbour is a tenant of its own")
-        assert call_as(tmp_path / "b", replica.url, "dev.a").status == 403
+        wait_until(lambda: answer("b") == (200, ""), "the neighbour is a tenant of its own")
+        assert answer("b", "/tenants/dev.a")[0] == 403
         run(disconnect, host, neighbour)
-        wait_until(lambda: not is_served(), "the neighbour is no tenant any more")
+        wait_until(lambda: answer("b") is None, "the neighbour is shut out")
+        assert answer("b", "") is None
+
+        run(connect, host, neighbour, "--url", replica.url)
+        mount(host, neighbour, theirs, tmp_path / "successor")
+        wait_until(lambda: answer("successor") == (200, ""), "a later tenant of that name is served")
+        assert answer("b") is None
         assert not [line for line in replica.refusals() if "dev.b" not in line]
 
 
@@ -163,6 +183,8 @@ def test_a_renewed_certificate_reaches_a_running_scheduler(sandbox, host, tenant
         assert not set(before) & set(credentials(host))
         mount(host, tenant, values, tmp_path)
         wait_until(tenant.placements, "the pod is bound", show=lambda: tenant.events("web"))
+        kinds = re.findall(r'expiry_timestamp_seconds{certificate="(\w+)"}', replica.get("/metrics"))
+        assert set(kinds) == {"serving", "authority", "client", "token", "presented"}
 
 
 def test_a_dry_run_changes_nothing_a_second_run_neither_and_disconnect_leaves_nothing(
@@ -230,14 +252,79 @@ def test_credentials_are_renewed_when_asked_when_old_and_when_void(host, tenant,
     third = credentials(host)
     assert (third[0] != second[0], third[1] == second[1]) == (True, True)
 
-    class InFourWeeks(datetime):
-        @classmethod
-        def now(cls, tz=None):
-            return datetime.now(tz) + timedelta(28)
-
     monkeypatch.setattr("hostfit.connect.lifetimes.datetime", InFourWeeks)
     run(connect, host, tenant)
     assert not set(third) & set(credentials(host))
+
+
+def test_earlier_certificates_are_voided_for_another_vcluster_or_on_request_and_not_by_renewal(
+    host, tenant, installed
+):
+    def client_id(*flags):
+        run(connect, host, tenant, *flags)
+        return secret_files(host, "tenant-dev.a", "hostfit")["client-id"]
+
+    first = client_id()
+    assert client_id("--renew") == first
+    host.delete("secrets", "hostfit-dev", "a")
+    assert (second := client_id()) != first
+
+    config = yaml.safe_load(secret_files(host, "vc-dev", "a")["config"])
+    authorities = tenant.ca.cert_pem.bytes() + trustme.CA().cert_pem.bytes()
+    config["clusters"][0]["cluster"]["certificate-authority-data"] = objects.base64(authorities)
+    host.patch("secrets", "vc-dev", {"stringData": {"config": yaml.safe_dump(config)}}, "a")
+    assert client_id() not in (first, second)
+
+
+def test_the_charts_cron_job_renews_what_is_due_with_its_own_narrow_rights(
+    host, tenant, neighbour, installed, monkeypatch
+):
+    publish_vcluster(host, neighbour, "before")
+    run(connect, host, neighbour, name="before")
+    install(host, {"renewal": {"enabled": True}})
+    run(connect, host, tenant, "--days", "30")
+    (cron_job,) = host.list("cronjobs", "hostfit")
+    spec = cron_job["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    token = host.service_account_token(spec["serviceAccountName"], "hostfit")
+    env = {"KUBECONFIG": str(host.write_kubeconfig({"token": token}))}
+
+    def renew():
+        return CliRunner().invoke(cli, spec["containers"][0]["args"], env=env, catch_exceptions=False)
+
+    first, made = credentials(host), versions(host)
+    client_id = secret_files(host, "tenant-dev.a", "hostfit")["client-id"]
+    wait_until(lambda: "1 of 2 tenant(s) could not be renewed" in renew().stderr, show=lambda: renew().stderr)
+    assert "tenant-before.b: it was connected while renewal was off" in renew().stderr
+    assert versions(host) == made
+    run(disconnect, host, neighbour, name="before")
+
+    with monkeypatch.context() as later:
+        later.setattr("hostfit.connect.lifetimes.datetime", InFourWeeks)
+        # Tokens that are made in one second for the same time can be equal.
+        wait_until(
+            lambda: renew().exit_code == 0 and not set(first) & set(credentials(host)),
+            show=lambda: renew().stderr,
+        )
+    certificate = x509.load_pem_x509_certificate(credentials(host)[1])
+    assert client_id.decode() in certificate.subject.rfc4514_string()
+    assert abs(certificate.not_valid_after_utc - datetime.now(UTC) - timedelta(30)) < timedelta(hours=1)
+    noted = host.get("secrets", "tenant-dev.a", "hostfit")["metadata"]["annotations"][CERTIFICATE_EXPIRES]
+    assert datetime.fromisoformat(noted) == certificate.not_valid_after_utc
+    as_hostfit = Client(tenant.url, tenant.ca_file, registered_token(host))
+    assert as_hostfit.list("pods") == []
+
+    with pytest.raises(ApiError, match="403"):
+        Client(host.url, host.ca_file, token).get("secrets", "vc-dev", "a")
+    with pytest.raises(ApiError, match="403"):
+        as_hostfit.request(
+            "POST", tenant.path("serviceaccounts", "kube-system", "default", "token"), {"spec": {}}
+        )
+
+    assert run(disconnect, host, tenant, "--dry-run").stderr.count("would be deleted") == 9
+    install(host)
+    run(connect, host, tenant)
+    assert len(versions(host, tenant)) == 5
+    assert run(disconnect, host, tenant).stderr.count("\n") == 5
 
 
 def test_the_tenants_settings_and_the_vclusters_own_lists_are_kept(host, tenant, installed, tmp_path):

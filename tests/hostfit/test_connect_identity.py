@@ -10,13 +10,16 @@ import trustme
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from hostfit.connect.account import token_lifetime
-from hostfit.connect.authority import Authority, expiry
+from hostfit.connect.account import new_token, token_lifetime
+from hostfit.connect.authority import Authority, Subject, expiry
 from hostfit.connect.lifetimes import is_fresh
 from hostfit.connect.names import VCluster
+from hostfit.connect.objects import Objects
+from hostfit.errors import Problem
 from hostfit.options import tenant_name
 
 YEAR = timedelta(365)
+DEV = Subject("dev.a", "present")
 
 
 def files_of(authority):
@@ -47,34 +50,35 @@ def test_no_vcluster_can_be_named_after_anothers_shortened_name():
 
 @pytest.mark.parametrize("key_type", trustme.KeyType)
 def test_a_certificate_names_its_tenant_and_cannot_serve_or_sign(key_type):
-    files = Authority(files_of(trustme.CA(key_type=key_type))).issue("dev.a", YEAR)
+    files = Authority(files_of(trustme.CA(key_type=key_type))).issue(DEV, YEAR)
     certificate = x509.load_pem_x509_certificate(files["tls.crt"])
     certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(files["ca.crt"]))
     extensions = {type(each.value): each.value for each in certificate.extensions}
-    assert certificate.subject.rfc4514_string() == "CN=dev.a"
+    assert certificate.subject.rfc4514_string() == "CN=dev.a,OU=hostfit:client-id:present"
     assert list(extensions[x509.ExtendedKeyUsage]) == [ExtendedKeyUsageOID.CLIENT_AUTH]
     assert not extensions[x509.BasicConstraints].ca
 
 
 def test_a_certificate_ends_no_later_than_its_authority():
     own = files_of(trustme.CA())
-    assert expiry(Authority(own).issue("dev.a", 5000 * YEAR)) == expiry(own)
+    assert expiry(Authority(own).issue(DEV, 5000 * YEAR)) == expiry(own)
 
 
 def test_only_a_sound_certificate_of_that_tenant_and_authority_is_kept():
     authority, other = Authority(files_of(trustme.CA())), Authority(files_of(trustme.CA()))
-    files = authority.issue("dev.a", YEAR)
-    assert authority.keep(files, "dev.a") == files
-    assert authority.keep(files | {"ca.crt": b"damaged"}, "dev.a") == files
+    files = authority.issue(DEV, YEAR)
+    assert authority.keep(files, DEV) == files
+    assert authority.keep(files | {"ca.crt": b"damaged"}, DEV) == files
     for unfit in (
         {},
         files | {"tls.crt": b"damaged"},
-        files | {"tls.key": authority.issue("dev.a", YEAR)["tls.key"]},
-        authority.issue("dev.b", YEAR),
-        authority.issue("dev.a", timedelta(seconds=1)),
-        other.issue("dev.a", YEAR),
+        files | {"tls.key": authority.issue(DEV, YEAR)["tls.key"]},
+        authority.issue(DEV._replace(tenant="dev.b"), YEAR),
+        authority.issue(DEV._replace(client_id="earlier"), YEAR),
+        authority.issue(DEV, timedelta(seconds=1)),
+        other.issue(DEV, YEAR),
     ):
-        assert authority.keep(unfit, "dev.a") is None
+        assert authority.keep(unfit, DEV) is None
 
 
 @pytest.mark.parametrize(
@@ -106,3 +110,15 @@ def test_a_token_without_readable_claims_has_no_lifetime(token):
 def test_a_token_that_claims_an_impossible_end_has_no_lifetime(end):
     claims = base64.urlsafe_b64encode(b'{"iat": 0, "exp": %d}' % end).decode().rstrip("=")
     assert token_lifetime(f"a.{claims}.c") is None
+
+
+@pytest.mark.parametrize(
+    "answer", [[], {}, {"status": 1}, {"status": {}}, {"status": {"token": "two words"}}]
+)
+async def test_an_answer_without_a_usable_token_is_that_vclusters_problem(answer):
+    class Api:
+        async def send(self, *_):
+            return answer
+
+    with pytest.raises(Problem, match="answer"):
+        await new_token(Objects(Api(), "in the vcluster", False, print), YEAR)

@@ -88,6 +88,13 @@ def test_a_refusal_gives_its_reason_and_quotes_no_value(reason):
     assert reason in str(refusal.value) and "s3cret" not in str(refusal.value)
 
 
+def test_a_client_id_is_read_as_editors_save_it_and_an_empty_one_is_no_way_round_it():
+    assert read(kubeconfig(), **{"client-id": "\ufeffab-1\r\n"}).client_id == "ab-1"
+    for text in ("", "a b", "a" * 41):
+        with pytest.raises(SecretRefused, match="`client-id` is not"):
+            read(kubeconfig(), **{"client-id": text})
+
+
 def test_the_label_the_key_and_the_settings_are_checked_too():
     for name in ("", "hostfit:replica"):
         with pytest.raises(SecretRefused, match="is not a tenant name"):

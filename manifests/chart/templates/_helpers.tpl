@@ -41,6 +41,18 @@ labels:
   {{- merge (include "hostfit.labels" $root | fromYaml) (slice . 2 | first | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
+{{- define "hostfit.container" -}}
+{{- with .Values.image -}}
+image: {{ print .repository (empty .digest | ternary (print ":" (.tag | default $.Chart.AppVersion)) (print "@" .digest)) | quote }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}
+
 {{/* The features that need rights in a tenant, as `hostfit connect` reads them from the Service. */}}
 {{- define "hostfit.tenantFeatures" -}}
 {{- $hidden := dig "rebalance" "hiddenPreemption" false .Values.settings -}}

@@ -65,10 +65,7 @@ spec:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
         - name: hostfit
-          {{- with .Values.image }}
-          image: {{ print .repository (empty .digest | ternary (print ":" (.tag | default $.Chart.AppVersion)) (print "@" .digest)) | quote }}
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          {{- include "hostfit.container" . | nindent 10 }}
           args:
             - serve
             - --name={{ $name }}
@@ -116,11 +113,6 @@ spec:
             timeoutSeconds: 2
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
           volumeMounts:
             - {name: config, mountPath: /etc/hostfit/config, readOnly: true}
             - {name: tls, mountPath: /etc/hostfit/tls, readOnly: true}

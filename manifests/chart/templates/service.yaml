@@ -6,6 +6,9 @@ metadata:
   annotations:
     hostfit.io/authority-secret: {{ include "hostfit.authoritySecret" . | quote }}
     hostfit.io/tenant-features: {{ include "hostfit.tenantFeatures" . | quote }}
+    {{- if .Values.renewal.enabled }}
+    hostfit.io/renewal-account: {{ include "hostfit.name" . }}-renewal
+    {{- end }}
 spec:
   {{- with .Values.service.clusterIP }}
   clusterIP: {{ . | quote }}

@@ -1,16 +1,19 @@
+import json
 import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import trustme
 
+from hostfit.connect.vcluster import Login
 from hostfit.observe import certificates
 from hostfit.observe.checkup import ledger_checks
 from hostfit.observe.doctor import host_limits
 from hostfit.sandbox import node
+from hostfit.sandbox.objects import base64
 from syncer.accounts import HoldKind
 from syncer.client import ApiError
-from tests.world import World
+from tests.world import World, decoded
 
 
 @pytest.mark.parametrize(("days", "outcome"), [(-1, "failed"), (13, "warning"), (15, "ok")])
@@ -27,6 +30,23 @@ def test_a_chain_ends_with_its_first_link_and_a_bundle_with_its_last(tmp_path, l
     path.write_bytes(b"".join(pem.bytes() for pem in pems).replace(b"\n", line_end))
     assert certificates.expiry("serving", path) == soon.timestamp()
     assert certificates.expiry("authority", path) == later.timestamp()
+
+
+def test_the_credentials_in_a_registration_tell_their_own_ends_and_bad_ones_tell_none():
+    ends = datetime.now(UTC).replace(microsecond=0) + timedelta(days=9)
+    issued = trustme.CA().issue_cert("a.test", not_after=ends)
+    user = {
+        "token": "a." + base64(b'{"iat": 1, "exp": 50}').rstrip("=") + ".c",
+        "client-certificate-data": base64(issued.cert_chain_pems[0].bytes()),
+    }
+
+    def ends_in(kubeconfig):
+        secret = {"metadata": {"name": "a"}, "data": {"kubeconfig": base64(kubeconfig.encode())}}
+        return certificates._registered(decoded(secret, certificates._Secret)).ends
+
+    kubeconfig = json.dumps(Login("AAAA", user).kubeconfig("https://a.invalid"))
+    assert ends_in(kubeconfig) == {"token": 50, "login": ends.timestamp()}
+    assert ends_in("[") == {}
 
 
 async def test_a_preemptors_hold_is_no_overcommit_but_a_late_bound_pods_is():
