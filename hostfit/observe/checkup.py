@@ -160,7 +160,7 @@ def _host_rules(parts: Parts) -> tuple[list[Rule], list[Rule]]:
         cluster.append(rule("list watch", "limitranges resourcequotas"))
         own += [rule("get list watch update", "leases", leases, name), rule("create", "leases", leases)]
     if parts.options.tenant_secrets:
-        own.append(rule("list watch", "secrets"))
+        own += [rule("list watch", "secrets"), rule("create", "events")]
     return cluster, own
 
 

@@ -15,9 +15,9 @@ from extender.sift import SOONER_REBOOT
 from hostfit.observe.find_pod import find_pod
 from hostfit.observe.guard import Refusal
 from hostfit.observe.reports import Explanation, NodeVerdict, QuotaLine, Reason, Shortfall, Verdict
-from hostfit.observe.slices import in_slices
 from hostfit.observe.status import replica
 from hostfit.parts import Parts
+from rebalancer.slices import sliced
 from syncer.accounts import NodeAccount
 from syncer.book import Book
 from syncer.taints import SOFT, untolerated
@@ -78,17 +78,14 @@ async def node_verdicts(
     rows = table.rows(names if candidates is None else list(candidates))
     reboot_order.keep_best_group(table, applicant, rows, fit.passing(applicant, book, rows))
     verdicts = []
-    async for some in in_slices(names, 50):
-        for name in some:
-            obstacles = fit.on(applicant, book, name)
-            if candidates is not None and name not in candidates:
-                obstacles.insert(0, Obstacle(RULED_OUT))
-            if not obstacles and reboot_order.level_of(table, applicant, name) > applicant.offered_level:
-                obstacles = [SOONER_REBOOT]
-            account = fit.ledger.accounts.get(name) or NodeAccount(name)
-            verdicts.append(
-                NodeVerdict(name, [_reason(each, account, applicant, book) for each in obstacles])
-            )
+    async for name in sliced(names):
+        obstacles = fit.on(applicant, book, name)
+        if candidates is not None and name not in candidates:
+            obstacles.insert(0, Obstacle(RULED_OUT))
+        if not obstacles and reboot_order.level_of(table, applicant, name) > applicant.offered_level:
+            obstacles = [SOONER_REBOOT]
+        account = fit.ledger.accounts.get(name) or NodeAccount(name)
+        verdicts.append(NodeVerdict(name, [_reason(each, account, applicant, book) for each in obstacles]))
     return verdicts
 
 

@@ -7,9 +7,9 @@ import orjson
 
 from extender.tenants import Tenant
 from hostfit.observe.guard import Refusal
-from hostfit.observe.slices import in_slices
 from hostfit.observe.status import tenants_of
 from hostfit.parts import Parts
+from rebalancer.slices import sliced
 from syncer.client import ApiError, path_to
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
@@ -28,10 +28,9 @@ async def find_pod(parts: Parts, query: Mapping[str, str]) -> tuple[Tenant | Non
 
     found: list[tuple[Tenant | None, str]] = []
     for tenant in tenants:
-        async for pods in in_slices(list(tenant.book.pods.items.values()), 5000):
-            found += [
-                (tenant, p.namespace) for p in pods if p.name == name and namespace in ("", p.namespace)
-            ]
+        async for pod in sliced(list(tenant.book.pods.items.values())):
+            if pod.name == name and namespace in ("", pod.namespace):
+                found.append((tenant, pod.namespace))
     try:
         if not found and not whose:
             selector = {"fieldSelector": f"metadata.name={name}"}

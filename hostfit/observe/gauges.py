@@ -84,8 +84,9 @@ class Gauges(Collector):
             ages["tenants"] = max(tenant.watches.age for tenant in tenants)
         yield _by("cluster", "hostfit_watch_age_seconds", "The longest silence of any watch.", ages)
         lost = sum(bool(tenant.watches.trouble()) for tenant in tenants)
-        states = {"connected": len(tenants) - lost, "unreachable": lost}
-        yield _by("state", "hostfit_tenants", "Tenants, by whether their watches are current.", states)
+        refused = {each.tenant for each in self._secrets.items.values()} - {tenant.name for tenant in tenants}
+        states = {"connected": len(tenants) - lost, "unreachable": lost, "refused": len(refused)}
+        yield _by("state", "hostfit_tenants", "Tenants, by whether they can be served.", states)
         parked = sum(len(verbs.waker.parked(tenant.name)) for tenant in tenants) if verbs else 0
         yield GaugeMetricFamily(
             "hostfit_parked_pods", "Pods that were turned away and wait for room.", parked

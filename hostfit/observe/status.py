@@ -11,9 +11,9 @@ from msgspec.structs import asdict
 
 from extender.tenants import Tenant
 from hostfit.observe.reports import HoldReport, NodeReport, RebootReport, Replica, Status, TenantReport
-from hostfit.observe.slices import in_slices
 from hostfit.observe.unchecked import UncheckedBinds
 from hostfit.parts import Parts
+from rebalancer.slices import sliced
 from syncer.accounts import Hold, NodeAccount
 from syncer.ledger import Ledger
 from syncer.watches import Watches
@@ -40,10 +40,9 @@ def replica(parts: Parts) -> Replica:
 
 
 async def node_reports(ledger: Ledger) -> AsyncIterator[NodeReport]:
-    async for names in in_slices(sorted(ledger.accounts)):
-        for name in names:
-            if account := ledger.accounts.get(name):
-                yield _node(ledger, account)
+    async for name in sliced(sorted(ledger.accounts)):
+        if account := ledger.accounts.get(name):
+            yield _node(ledger, account)
 
 
 def tenants_of(parts: Parts) -> list[Tenant]:

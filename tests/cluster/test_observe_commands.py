@@ -109,6 +109,7 @@ def test_doctor_finds_missing_rights_a_scheduler_that_never_calls_and_the_limits
         ("reachability", "tenant c"),
         ("certificates", "tenant c"),
     }
+    assert 'hostfit_tenants{state="refused"} 1.0' in hostfit.get("/metrics")[1]
     assert found["failed", "rights", "tenant b"] == "hostfit may not create pods/binding"
     assert "hostfit connect" in found["warning", "certificates", "tenant b"]
     assert {("ok", topic, "tenant a") for topic in ("rights", "scheduler", "certificates")} <= found.keys()

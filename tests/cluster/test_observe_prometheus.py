@@ -46,6 +46,7 @@ class Ailing:
 hostfit_leader 0
 hostfit_terms_total {ticks}
 hostfit_tenants{{state="unreachable"}} 1
+hostfit_tenants{{state="refused"}} 1
 hostfit_oldest_hold_seconds 301
 hostfit_binds_total{{outcome="bound"}} 0
 hostfit_binds_total{{outcome="refused"}} {ticks}

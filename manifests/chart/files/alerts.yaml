@@ -39,6 +39,13 @@ groups:
         annotations:
           summary: hostfit cannot reach a tenant, whose new pods stay Pending.
           description: "{{ $value }} tenant(s) are paused, down or refuse hostfit. `hostfit status` names them."
+      - alert: HostfitTenantRefused
+        expr: max by (namespace, job) (hostfit_tenants{state="refused"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: hostfit cannot use a tenant's Secret, so that tenant's new pods stay Pending.
+          description: "`hostfit doctor` names the Secret, and its Events say why."
       - alert: HostfitHoldOverdue
         expr: max by (namespace, job) (hostfit_oldest_hold_seconds) > 300
         for: 5m
