@@ -143,9 +143,9 @@ class Binder:
         if trouble := self._tenants.trouble(tenant):
             raise _Refused(trouble)
         applicant.size = book.size_of(pod.footprint, pod.namespace)
-        reason = fit.refusal(applicant, book) or ", ".join(
-            each.reason for each in fit.on(applicant, book, node)[:1]
-        )
+        reason = fit.refusal(applicant, book)
+        if not reason and (obstacles := fit.on(applicant, book, node)):
+            reason = obstacles[0].reason
         if not reason and reboot_order.level_of(fit.table, applicant, node) > applicant.offered_level:
             reason = "it has begun to wait for a reboot"
         if reason:

@@ -54,7 +54,10 @@ class Book:
 
     def register(self, registration: Registration) -> None:
         if registration != self.rules.registration:
-            self.rules.register(registration)
+            # It may be another vcluster under the same name, so only the twins that are still there count.
+            self.rules = HostRules(self.ledger, registration)
+            for uid in list(self.pods.items):
+                self.reconcile(uid)
             self.apply_rules()
 
     def size_of(self, footprint: Footprint, namespace: str = "") -> Size:

@@ -46,11 +46,6 @@ class HostRules:
         self.of = lru_cache(maxsize=1024)(self._work_out)
         self.forget = self.of.cache_clear
 
-    def register(self, registration: Registration) -> None:
-        self.registration = registration
-        self.home = "" if self.is_host else registration.host_namespace or self.home
-        self._is_belied = any(self._predict(origin) != found for origin, found in self._proven.items())
-
     def learn(self, origin: str, found: str) -> bool:
         """Note that a pod of the tenant namespace `origin` has a twin in `found`. True if that is news."""
         if self.is_host or self._proven.get(origin) == found:

@@ -104,3 +104,18 @@ def test_once_twins_show_several_host_namespaces_only_proof_counts(world, regist
 
     book.register(MAPPED)
     assert size(world, book, "new").namespace == "a"
+
+
+def test_a_new_registration_is_not_overruled_by_twins_that_are_gone(world):
+    book = world.ledger.add_tenant("a", Registration("a"))
+    run(world, book, "default", "a")
+    world.ledger.pods.put("default-twin", None)
+    book.register(Registration("data"))
+    assert size(world, book, "default").namespace == "data"
+
+
+def test_twins_that_are_there_overrule_a_wrong_registration(world):
+    book = world.ledger.add_tenant("a")
+    run(world, book, "default", "a")
+    book.register(Registration("data"))
+    assert size(world, book, "default").namespace == "a"
