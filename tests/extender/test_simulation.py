@@ -97,6 +97,11 @@ class TenantApi(Api):
                 self.write(name, item)
 
 
+def is_due(item):
+    """Whether vcluster would start a copy of it."""
+    return "nodeName" in item["spec"] and "deletionTimestamp" not in item["metadata"]
+
+
 def twin_of(tenant, item):
     uid, namespace = item["metadata"]["uid"], HOST_NAMESPACES[tenant, item["metadata"]["namespace"]]
     stated = item["spec"]["containers"][0].get("resources", {}).get("requests", {})
@@ -164,7 +169,10 @@ class Simulation:
             self.binds.append(asyncio.create_task(self.binder.bind(tenant, args)))
         elif action == "land" and api.on_the_wire:
             api.bind(*api.on_the_wire.pop())
-        elif action == "copy" and where and twin not in self.host.pods:
+        elif action == "terminate" and where:
+            item["metadata"]["deletionTimestamp"] = "2027-01-01T00:00:00Z"
+            api.write(uid, item)
+        elif action == "copy" and item and is_due(item) and twin not in self.host.pods:
             self.copies[uid] = twin_of(name, item)
         elif action == "store" and self.copies:
             self.land(rng.choice(list(self.copies)))
@@ -196,7 +204,7 @@ class Simulation:
         """The twins that are there, that are on their way, and that bound pods will get."""
         twins = [*self.host.pods.values(), *self.copies.values()]
         for name, api in self.apis.items():
-            twins += [twin_of(name, item) for item in api.pods.values() if "nodeName" in item["spec"]]
+            twins += [twin_of(name, item) for item in api.pods.values() if is_due(item)]
         return {each["metadata"]["name"]: each for each in twins}.values()
 
     def bound_cpu(self):
@@ -215,6 +223,7 @@ WEIGHTS = {
     "reap": 6,
     "wait": 1,
     "start": 4,
+    "terminate": 2,
     "delete": 7,
     "deliver": 25,
     "relist": 2,
@@ -244,7 +253,7 @@ async def test_no_node_is_ever_over_its_allocatable_and_no_hold_leaks(seeds):
             api.relist(book.pods)
             book.expire()
             sim.wait()
-            bound = {uid for uid, item in api.pods.items() if "nodeName" in item["spec"]}
+            bound = {uid for uid, item in api.pods.items() if is_due(item)}
             assert book.holds.keys() == {uid for uid in bound if f"{uid}-twin" not in sim.host.pods}, (
                 f"seed {seed}"
             )
