@@ -13,6 +13,7 @@ import orjson
 from numpy.typing import NDArray
 
 _COMMA = ord(",")
+_HALF = np.uint64(32)
 
 
 class NameIndex:
@@ -65,7 +66,9 @@ class NameIndex:
 
     def _hash(self, words: NDArray[np.uint64]) -> NDArray[np.uint64]:
         # A product never carries a word's high bytes downwards, so they are folded down first.
-        hashes: NDArray[np.uint64] = (words ^ (words >> np.uint64(32))) @ self._factors
+        folded = words >> _HALF
+        folded ^= words
+        hashes: NDArray[np.uint64] = np.vecdot(folded, self._factors)
         return hashes
 
 

@@ -45,12 +45,6 @@ class _NodesArgs(_Message):
     nodes: _NodeList | None = None
 
 
-class _RawNamesArgs(_Message):
-    pod: Pod
-    node_names: Raw = Raw(b"null")
-    nodes: _NodeList | None = None
-
-
 class _Outline(_Message):
     pod: Raw
     node_names: Raw = Raw(b"null")
@@ -106,7 +100,6 @@ def _decoder(kind: type[Message], what: str = "request") -> Callable[[bytes | Ra
 
 decode_pod = _decoder(Pod, "pod")
 _decode_nodes_args = _decoder(_NodesArgs)
-_decode_raw_names_args = _decoder(_RawNamesArgs)
 _decode_outline = _decoder(_Outline)
 _decode_bind_args = _decoder(BindArgs)
 _decode_preempt_args = _decoder(_PreemptArgs)
@@ -130,11 +123,12 @@ def _commas(text: bytes | Raw) -> int:
 
 def decode_nodes_args(body: bytes, table: Table) -> tuple[Pod, Candidates]:
     """A filter or prioritize request."""
-    # A scheduler puts `NodeNames` last, so whole Nodes are not read twice.
+    # A scheduler puts `NodeNames` last. The index checks every byte of that list, so the decoder skips it.
     if len(body) in _INDEXED_BYTES and body.endswith(b'"]}') and (index := table.index()):
-        raw = _decode_raw_names_args(body)
-        if (rows := index.rows(memoryview(raw.node_names))) is not None:
-            return raw.pod, Indexed(index, rows)
+        start = body.rfind(b"[")
+        head = body[:start]
+        if head.endswith(b',"NodeNames":') and (rows := index.rows(memoryview(body)[start:-1])) is not None:
+            return _decode_nodes_args(head + b"[]}").pod, Indexed(index, rows)
     if len(body) > _SMALL:
         _size_up(body)
     args = _decode_nodes_args(body)

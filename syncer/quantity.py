@@ -1,8 +1,7 @@
 """Kubernetes quantities, read exactly. Amounts are integers of billionths until a pod's total is rounded."""
 
 import re
-
-from cachetools import LRUCache, cached
+from functools import lru_cache
 
 Quantity = str | int | float
 
@@ -19,7 +18,7 @@ class InvalidQuantity(ValueError):
     pass
 
 
-@cached(LRUCache(maxsize=4096))
+@lru_cache(maxsize=4096)
 def parse_nanos(quantity: Quantity) -> int:
     """The amount in billionths, rounded up, and capped where Kubernetes caps it."""
     text = str(quantity).strip()
