@@ -41,8 +41,9 @@ class Connection(asyncio.Protocol):
         # Whether its next reply is its last.
         self.retiring = False
         # The answer that is being waited for, or written in slices.
-        self.answering: asyncio.Task[None] | None = None
+        self._answering: asyncio.Task[None] | None = None
         self._port = port
+        self._loop = asyncio.get_running_loop()
         self._expires = float("inf")
         self._has_spoken = self._has_ended = self._is_lost = False
         # Seconds for which the caller has kept the server waiting, and for which it has been silent.
@@ -54,6 +55,11 @@ class Connection(asyncio.Protocol):
     @property
     def is_receiving(self) -> bool:
         return self._intake.is_midway or not self._has_spoken
+
+    @property
+    def is_due(self) -> bool:
+        """Whether a request has arrived and is not answered yet."""
+        return bool(self._intake.queue)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         port, identity, self._wire = self._port, None, cast(asyncio.Transport, transport)
@@ -73,7 +79,7 @@ class Connection(asyncio.Protocol):
             intake.feed(data)
         except Malformed:
             self._port.report("malformed", self.name, "not valid HTTP")
-            if not (self.answering or self._has_ended):
+            if not (self._answering or self._has_ended):
                 reply = plain(400, "not valid HTTP/1.1, or too many headers", is_last=True)
                 self._wire.write(_head_of(reply) + reply.body)
             self._has_ended = True
@@ -82,8 +88,9 @@ class Connection(asyncio.Protocol):
         self._pipelined = self._pipelined + len(data) if len(intake.queue) > 1 else 0
         if self._pipelined and (self._pipelined > _MAX_PIPELINED_BYTES or len(intake.queue) > _MAX_PIPELINED):
             self.drop("crowded", "too many pipelined requests")
-        elif self.answering is None:
-            self._go_on()
+        elif intake.queue or self._has_ended:
+            # In this same turn of the loop, but behind any watch event that arrived first.
+            self._loop.call_soon(self._go_on)
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -95,8 +102,7 @@ class Connection(asyncio.Protocol):
         self._is_lost = True
         self._writable.set()
         # Hanging up frees neither a seat nor a body's bytes while the request still runs.
-        if self.answering is None:
-            self._go_on()
+        self._go_on()
 
     def sweep(self, seconds: float) -> None:
         if self._is_lost:
@@ -106,7 +112,7 @@ class Connection(asyncio.Protocol):
             self._waited += seconds
             if self._waited > limits.patience + self._intake.arrived / limits.slowest_rate:
                 self.drop("slow", "too slow to send or to read")
-        elif self.answering is None:
+        elif self._answering is None:
             self._idle += seconds
             if self._idle > _IDLE_SECONDS:
                 self._wire.close()
@@ -120,13 +126,15 @@ class Connection(asyncio.Protocol):
 
     def close(self) -> None:
         """For a stop: gives up any answer under way, and sends what has been written."""
-        if self.answering:
-            self.answering.cancel()
+        if self._answering:
+            self._answering.cancel()
         self._wire.close()
 
     def _go_on(self) -> None:
-        """Called whenever no answer is under way and there may be something to do."""
+        """Do whatever is due. An answer under way calls this again when it ends."""
         intake = self._intake
+        if self._answering:
+            return
         if self._is_lost:
             intake.close()
             self._port.forget(self)
@@ -139,7 +147,7 @@ class Connection(asyncio.Protocol):
                 reply = _crashed()
             is_alone = len(intake.queue) == 1 and self._writable.is_set()
             if not (is_alone and isinstance(reply, Reply) and len(reply.body) <= _REPLY_SLICE):
-                self.answering = asyncio.create_task(self._answer_in_time(request, reply))
+                self._answering = asyncio.create_task(self._answer_in_time(request, reply))
                 return
             self._wire.write(self._begin(request, reply) + reply.body)
             intake.release(intake.queue.popleft())
@@ -163,7 +171,7 @@ class Connection(asyncio.Protocol):
             self._wire.write(head + reply.body[start : start + _REPLY_SLICE])
             head = b""
         self._intake.release(self._intake.queue.popleft())
-        self.answering = None
+        self._answering = None
         self._go_on()
 
     def _begin(self, request: Request, reply: Reply) -> bytes:

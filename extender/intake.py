@@ -60,8 +60,8 @@ class Intake:
         for request in filter(None, (*self.queue, self._arriving)):
             self.release(request)
         self.queue.clear()
-        # The parser refers back to this object, and would keep its buffers until a full collection.
-        del self._parser
+        # The parser refers back to this object, and both would stay until a full collection.
+        vars(self).pop("_parser", None)
 
     def on_message_begin(self) -> None:
         self.is_midway, self._target, self._headers = True, b"", {}

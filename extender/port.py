@@ -144,10 +144,8 @@ class Port:
             elapsed = time.monotonic() - started
             if elapsed < _ARRIVAL_SECONDS:
                 arriving = list(self._handshakes) or (self._connections and elapsed < _LAST_CALL_SECONDS)
-                return bool(arriving) or any(
-                    each.is_receiving or each.answering for each in self._connections
-                )
-            return elapsed < _DRAIN_SECONDS and any(each.answering for each in self._connections)
+                return bool(arriving) or any(each.is_receiving or each.is_due for each in self._connections)
+            return elapsed < _DRAIN_SECONDS and any(each.is_due for each in self._connections)
 
         while is_busy():
             await asyncio.sleep(0.005)

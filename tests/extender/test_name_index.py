@@ -1,8 +1,10 @@
 import numpy as np
 import orjson
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from extender.applicant import BadRequest
 from extender.name_index import NameIndex
 from hostfit.sandbox import node, pod
 from tests.world import World, seeded
@@ -58,3 +60,12 @@ def test_a_long_request_gets_the_same_answers_by_either_path_as_nodes_come_and_g
                 spaced = request.replace(b'","ip', b'", "ip')
                 assert orjson.loads(verb(request)) == orjson.loads(verb(spaced))
     assert world.fit.table.index().rows(memoryview(orjson.dumps(names))) is not None
+
+
+def test_a_long_list_of_known_names_counts_only_as_the_requests_own_node_names():
+    names = [f"ip-10-0-{number}.eu-west-1.compute.internal" for number in range(700)]
+    advice, first = World(*map(node, names)).advice, {"Pod": pod("p"), "NodeNames": names[:1]}
+    for key in ("Other", 'x,"NodeNames', "OtherNodeNames"):
+        assert orjson.loads(advice.filter(orjson.dumps(first | {key: names})))["NodeNames"] == names[:1]
+    with pytest.raises(BadRequest, match="truncated"):
+        advice.filter(orjson.dumps(first | {"Inner": {"a": 1, "NodeNames": names}})[:-1])
