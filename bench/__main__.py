@@ -48,15 +48,21 @@ def _machine(run: Run) -> str:
     return f"{processor}, {memory:.0f} GiB, Linux, Python {platform.python_version()}, {go}."
 
 
+def _ticks() -> tuple[int, int]:
+    """The cores' time so far that a hypervisor gave to others, and all of it."""
+    ticks = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+    return ticks[-1], sum(ticks)
+
+
 async def _collect(name: str, run: Run) -> list[Row]:
     with pinned(run.load_core):
         return [row async for row in resolve_name(SECTIONS[name])(run)]
 
 
-def _write_docs(run: Run, results: dict[str, list[Row]]) -> None:
+def _write_docs(run: Run, results: dict[str, list[Row]], stolen: dict[str, float]) -> None:
     page = report.with_block(PAGE.read_text(), "machine", _machine(run))
     for name, rows in results.items():
-        page = report.with_block(page, name, report.markdown(rows))
+        page = report.with_block(page, name, f"{report.markdown(rows)}\n\nStolen time: {stolen[name]:.0%}.")
     if "rates" in results:
         plot.draw(run.curves, PLOT)
         page = report.with_block(page, "plot", f"![Requests a second against node count]({PLOT.name})")
@@ -79,21 +85,26 @@ def main(sections: tuple[str, ...], quick: bool, markdown: bool, docs: bool) -> 
 
     progress, chosen = Console(stderr=True), list(dict.fromkeys(sections or SECTIONS))
     results: dict[str, list[Row]] = {}
+    stolen: dict[str, float] = {}
     with tempfile.TemporaryDirectory(prefix="hostfit-bench-") as directory:
         run = Run(quick, Path(directory))
         progress.print(_machine(run), highlight=False)
         for name in chosen:
             progress.print(f"{name}: ", end="")
-            start = time.monotonic()
+            start, before = time.monotonic(), _ticks()
             try:
                 results[name] = uvloop.run(_collect(name, run))
-                progress.print(f"{time.monotonic() - start:.0f} s", highlight=False)
+                taken, total = (now - then for now, then in zip(_ticks(), before, strict=True))
+                stolen[name] = taken / max(total, 1)
+                progress.print(
+                    f"{time.monotonic() - start:.0f} s, {stolen[name]:.0%} stolen", highlight=False
+                )
             except BenchError as error:
                 progress.print(f"failed: {error}", style="red", markup=False)
             except Exception:  # The other sections' figures took minutes, and are still good.
                 traceback.print_exc()
         if docs:
-            _write_docs(run, results)
+            _write_docs(run, results, stolen)
 
     if markdown:
         print(report.markdown(row for rows in results.values() for row in rows))

@@ -5,14 +5,16 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator
+from contextlib import closing
 
 import orjson
 
 from bench import hosts, objects
+from bench.probe import Probe
 from bench.replay import Collection
 from bench.report import Row, percentile, ratios, typical
-from bench.run import Run, pinned
-from bench.servers import Server, until
+from bench.run import BenchError, Run, pinned
+from bench.servers import Server, checked, until
 from bench.wrk import CONNECTIONS, Load
 
 NODES = 1_000
@@ -23,12 +25,15 @@ def _filler(node: str) -> bytes:
     return objects.running_pod("filler", node, str(objects.NODE_CPUS))
 
 
+def _question(node: str) -> bytes:
+    return b'{"Pod":%s,"NodeNames":["%s"]}' % (_PROBE, node.encode())
+
+
 async def answer_becomes(server: Server, node: str, *, fits: bool, pause: float = 0) -> None:
     async def changed() -> bool:
-        reply = orjson.loads(await server.post("filter", request))
+        reply = orjson.loads(await server.post("filter", _question(node)))
         return not reply.get("Error") and bool(reply.get("NodeNames")) == fits
 
-    request = b'{"Pod":%s,"NodeNames":["%s"]}' % (_PROBE, node.encode())
     await until(changed, f"the answer on {node} to change", pause)
 
 
@@ -71,25 +76,36 @@ async def throughput(run: Run) -> AsyncIterator[Row]:
     yield Row("Watch events applied", ratios(ours, theirs), "x Watch", at_least=8, detail=detail)
 
 
+async def _delay_of_a_change(pods: Collection, probe: Probe, filler: bytes) -> float:
+    """Fill the probed node or free it, and give the milliseconds until an answer shows that."""
+    freeing = "filler" in pods.objects
+    event = pods.record("filler", filler, deleted=freeing)
+    start = time.time()
+    pods.send([event])
+    while time.time() < start + 10:
+        await asyncio.sleep(0)  # The replay writes the event in this turn.
+        reply, arrived = probe.ask()
+        if bool(checked("filter", reply)["NodeNames"]) == freeing:
+            return (arrived - start) * 1000
+    raise BenchError("an event never changed the answer")
+
+
 async def under_load(run: Run) -> AsyncIterator[Row]:
     for count in (1_000, 5_000):
         node, *others = hosts.with_room(count)
         load, filler = Load(run, objects.node_names(count)), _filler(node)
         p99, every = [], []
         async with hosts.served(run, hosts.nodes(count), hosts.pods(count, 4)) as (host, server):
-            for _ in run.rounds:
-                delays = []
-                async with hosts.churning(host, others):
-                    loading = asyncio.create_task(load.against(server, "filter", seconds=2))
-                    while not loading.done():
-                        await asyncio.sleep(0.002)
-                        freeing = "filler" in host.pods.objects
-                        start = time.perf_counter()
-                        host.pods.send([host.pods.record("filler", filler, deleted=freeing)])
-                        await answer_becomes(server, node, fits=freeing)
-                        delays.append((time.perf_counter() - start) * 1000)
-                    await loading
-                p99.append(percentile(delays, 0.99))
-                every += delays
+            with closing(Probe(server.url("filter"), _question(node))) as probe:
+                for _ in run.rounds:
+                    delays = []
+                    async with hosts.churning(host, others):
+                        loading = asyncio.create_task(load.against(server, "filter", seconds=2))
+                        while not loading.done():
+                            await asyncio.sleep(0.002)
+                            delays.append(await _delay_of_a_change(host.pods, probe, filler))
+                        await loading
+                    p99.append(percentile(delays, 0.99))
+                    every += delays
         detail = f"replayed; median {typical(every)} ms; {CONNECTIONS} connections saturate filter"
         yield Row(f"Event to changed answer, {count:,} nodes: p99", p99, "ms", at_most=5, detail=detail)
