@@ -73,9 +73,10 @@ class Move(Struct, omit_defaults=True):
         return self.evicted_at is not None
 
     def hold(self, book: Book, *, inheritable: bool = True) -> Hold:
-        size, now = book.size_of(self.footprint), book.ledger.clock()
+        size, now = book.size_of(self.footprint, self.origin.namespace), book.ledger.clock()
         hold = Hold(book.name, f"move/{self.uid}", self.target, HoldKind.MOVE, self.footprint, size, now)
         hold.move, hold.heir, hold.heir_name = self.uid, self.heir if inheritable else "", self.heir_name
+        hold.origin = self.origin.namespace
         return book.hold(hold)
 
     def held(self, book: Book) -> Hold | None:

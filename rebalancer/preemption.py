@@ -179,7 +179,7 @@ class HiddenPreemption:
         # Room that its own scheduler is making, or that a move keeps for it, is left to come.
         if (hold := book.holds.get(uid)) and (hold.move or known.nominated):
             return False
-        applicant.size = book.size_of(known.footprint)
+        applicant.size = book.size_of(known.footprint, known.namespace)
         # So is room that has appeared since it was parked, for which it is about to be woken.
         rows = self._fit.table.rows(self._waker.candidates(parked))
         return bool(self._fit.refusal(applicant, book)) or not self._fit.passing(applicant, book, rows).any()

@@ -71,7 +71,8 @@ def _relocate(scene: Scene, pod: Resident, target: str) -> None:
     book = scene.book
     known, twin = book.pods.items[pod.uid], book.twin(pod.uid, pod.node)
     book.pods.put(pod.uid, None)
-    copy = twin or HostPod(f"copy/{pod.uid}", book.namespace, target, book.size_of(known.footprint), pod.uid)
+    size = book.size_of(known.footprint, pod.namespace)
+    copy = twin or HostPod(f"copy/{pod.uid}", size.namespace, target, size, pod.uid)
     book.ledger.pods.put(copy.uid, structs.replace(copy, node=target))
     book.pods.put(pod.uid, structs.replace(known, node=target))
     scene.view.pods.put(pod.uid, structs.replace(pod, node=target))

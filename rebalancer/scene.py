@@ -48,7 +48,7 @@ class Scene:
         model = Pod(metadata, PodSpec(tolerations=pod.rules.nodes.tolerations))
         applicant = applicant_from(model, self.book.ledger, self.book)
         applicant.pod = structs.replace(self.book.pods.items[pod.uid], uid="", priority=_LOWEST_PRIORITY)
-        applicant.size = self.book.size_of(applicant.pod.footprint)
+        applicant.size = self.book.size_of(applicant.pod.footprint, pod.namespace)
         return applicant
 
     def room_of(self, pod: Resident) -> list[Hold | HostPod]:

@@ -2,12 +2,16 @@
 
 import asyncio
 import contextlib
+from math import inf
 from types import SimpleNamespace
+from unittest import mock
 
 import msgspec
 from msgspec import structs
+from prometheus_client import REGISTRY
 
-from hostfit.sandbox import objects
+from hostfit.sandbox import node, objects
+from rebalancer import reporter, slices
 from rebalancer.engine import Engine
 from rebalancer.gateway import Gateway
 from rebalancer.holds import note_inheritance
@@ -17,9 +21,9 @@ from rebalancer.policy import parse_policy
 from rebalancer.scene import Scene
 from rebalancer.settings import STRATEGIES, RebalanceSettings
 from rebalancer.store import Store
-from syncer.book import Registration
 from syncer.budgets import BudgetObject
 from syncer.facts import RebootLevel, RebootState
+from syncer.host_rules import Registration
 from syncer.objects import Node
 from syncer.workloads import budgets, controllers, machines, storage
 from syncer.workloads.controllers import VIRTUAL_MACHINE
@@ -33,6 +37,33 @@ RETIRED = [objects.taint("retired")]
 SOFT = [objects.taint("old", "PreferNoSchedule")]
 # The moment of STARTED's startTime.
 EPOCH = 1_798_761_600
+
+
+async def settle():
+    for _ in range(20):
+        await asyncio.sleep(0)
+
+
+@contextlib.asynccontextmanager
+async def in_background(work):
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+
+async def until(condition):
+    """For loops that sleep in real time."""
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+def sample(name, **labels):
+    return REGISTRY.get_sample_value(name, labels) or 0
 
 
 class State:
@@ -78,6 +109,7 @@ class Stage(World):
         self.journal = Journal(self.settings, has_limits=self.policy.has_limits)
         self.daemons = Daemons(self.settings.gates.daemon_sets)
         self.state, self.api, self.trouble = State(), Api(), ""
+        self.view_trouble = ""
         self.store = Store(self.state, self.journal)
         self.tenant = SimpleNamespace(name="a", book=self.book, client=self.api)
         self.gateway = Gateway(lambda _: self.trouble)
@@ -94,8 +126,8 @@ class Stage(World):
         self.gates = self.engine.gates
         self.planner = Planner(self.policy, self.settings, self.journal, self.gates)
         self.book.hold_listeners.append(lambda hold: note_inheritance(self.journal, self.store, hold))
-        for node in nodes:
-            self.node(node)
+        for each in nodes:
+            self.node(each)
 
     def node(self, item, ready=True):
         item["status"]["conditions"] = [{"type": "Ready", "status": str(ready)}]
@@ -124,13 +156,14 @@ class Stage(World):
         self, name, node, of="", kind="ReplicaSet", ready=True, created=0, qos="Burstable", **options
     ):
         options = {"cpu": "1", "labels": {"app": of}, "schedulerName": "default-scheduler", **options}
+        host_namespace = options.pop("host_namespace", "a")
         status = (
             STARTED | {"qosClass": qos, "conditions": [{"type": "Ready", "status": str(ready)}]}
             if node
             else {}
         )
         if node:
-            self.twin(name, node=node, cpu=options["cpu"])
+            self.twin(name, host_namespace, node=node, cpu=options["cpu"])
         self.tenant_pod(self.book, name, node=node, status=status, **options)
         item = objects.pod(name, node=node, **options) | {"status": status}
         item["metadata"] |= {
@@ -143,8 +176,8 @@ class Stage(World):
     def workload(self, name, places, kind="ReplicaSet", **options):
         """Pods NAME-0, NAME-1, ... on these nodes."""
         self.controller(name, len(places), kind)
-        for index, node in enumerate(places):
-            self.resident(f"{name}-{index}", node, name, kind, **options)
+        for index, place in enumerate(places):
+            self.resident(f"{name}-{index}", place, name, kind, **options)
 
     def virtual_machine(self, strategy="", migratable=False, owner="vm", **spec):
         """The instance "vmi" with its pod "launcher", which opts in, on the node "old"."""
@@ -200,21 +233,29 @@ class Stage(World):
     @contextlib.asynccontextmanager
     async def running(self):
         await self.engine.start()
-        task = asyncio.create_task(self.engine.serve(self.tenant, self.scene, lambda: self.trouble))
-        await self.tick()
-        try:
-            yield
-        finally:
-            task.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await task
+        # Without these, how far a tick gets would depend on the speed of the machine.
+        with (
+            mock.patch.object(reporter, "_PER_SECOND", inf),
+            mock.patch.object(slices, "_SLICE_SECONDS", inf),
+        ):
+            serving = self.engine.serve(self.tenant, self.scene, lambda: self.trouble or self.view_trouble)
+            async with in_background(serving):
+                await self.tick()
+                yield
+
+    @property
+    def told(self):
+        return [(each["reason"], each["involvedObject"]["name"]) for each in self.api.events]
+
+    @property
+    def held(self):
+        return [hold.node for hold in self.book.holds.values()]
 
     async def tick(self, seconds=0):
         self.now += seconds
         for _ in range(3):
             await self.engine.round()
-            for _ in range(20):
-                await asyncio.sleep(0)
+            await settle()
 
     def replace(self, old, new, node=None, of="web", **options):
         """What a controller and the scheduler do after an eviction. Returns the node that the pod is held."""
@@ -224,3 +265,10 @@ class Stage(World):
         held = self.book.holds[new].node
         self.resident(new, node or held, of, created=30, **options)
         return held
+
+
+def retiring(replicas=2, **options):
+    """The workload "web" on the tainted node "old", with room on "new"."""
+    stage = Stage(node("old", cpu="8", taints=RETIRED), node("new"), **options)
+    stage.workload("web", ["old"] * replicas)
+    return stage

@@ -3,7 +3,7 @@ import pytest
 from hostfit.sandbox import node
 from rebalancer import refusals
 from rebalancer.arbiter import in_order, workload_limit
-from rebalancer.journal import Move
+from rebalancer.journal import MOST_RECENT, Move, Origin, Record
 from syncer.workloads.pods import DELETION_COST, EVICTION_COST
 from tests.rebalancer.stage import RETIRED, Stage
 from tests.rebalancing import policy
@@ -139,3 +139,51 @@ def test_a_job_without_completions_replaces_no_pod_once_one_has_succeeded():
         stage.controller("queue", 1, "Job", spec=spec, status={"succeeded": succeeded})
         stage.change("queue-0", ready=False)
         assert stage.verdict("queue-0") == expected
+
+
+def test_a_pod_that_is_not_ready_uses_up_no_budget_and_an_evicted_one_is_not_charged_twice():
+    stage = crowded(inFlight={"perWorkload": 4})
+    stage.workload("web", ["n0", "n1"] * 3)
+    stage.budget("web", allowed=1)
+    move = stage.begin("web-0")
+    stage.change("web-2", ready=False)
+    assert (stage.verdict("web-1"), stage.verdict("web-2")) == (refusals.BUDGET, "new")
+    move.evicted_at = stage.now
+    assert stage.verdict("web-1") == "new"
+
+
+def test_a_job_is_promised_no_more_evictions_than_it_can_spare():
+    stage = crowded()
+    stage.workload("job", ["n0", "n1"] * 2, "Job")
+    spec = {"parallelism": 4, "completions": 9, "backoffLimit": 3}
+    stage.controller("job", 1, "Job", spec=spec, status={"failed": 2, "succeeded": 1})
+    stage.begin("job-0")
+    assert stage.verdict("job-1") == refusals.JOB_AT_RISK
+
+
+def test_no_more_evictions_are_made_than_can_be_stored():
+    stage = crowded(document=policy(maxNoOfPodsToEvictTotal=9))
+    stage.workload("web", ["n0"] * 2)
+    stage.journal.load(Record(evictions=[(stage.now, Origin("b", "default", "n0"))] * MOST_RECENT))
+    assert stage.verdict("web-0").reason == "EvictionLimit"
+
+
+def test_a_success_does_not_cut_short_the_rest_after_a_siblings_failure_and_an_old_rest_is_forgotten():
+    stage = crowded()
+    stage.workload("web", ["n0", "n1"] * 2)
+    for move, failed in [(stage.begin("web-0"), True), (stage.begin("web-1"), False)]:
+        stage.journal.end(move, stage.now, failed=failed)
+    assert stage.verdict("web-2").reason == "BackOff"
+    stage.journal.forget(stage.now + 60 + 3601)
+    assert not stage.journal.record.rests
+
+
+def test_evictions_stop_counting_in_the_order_in_which_they_were_made():
+    stage = crowded(document=policy(maxNoOfPodsToEvictTotal=2))
+    stage.workload("web", ["n0", "n1"] * 2)
+    early, late = stage.begin("web-0"), stage.begin("web-1")
+    early.evicted_at, late.evicted_at = stage.now, stage.now + 50
+    for move in (late, early):
+        stage.journal.end(move, stage.now + 60, failed=False)
+    assert stage.journal.forget(stage.now + 120) == [early.origin]
+    assert stage.journal.forget(stage.now + 170) == [late.origin] and not stage.journal.spent

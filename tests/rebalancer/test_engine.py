@@ -2,48 +2,23 @@
 
 import asyncio
 
+import msgspec
 import pytest
 
 from hostfit.sandbox import node
-from rebalancer import mover
-from rebalancer.gateway import Result
+from rebalancer import engine
 from rebalancer.holds import restore_holds
 from rebalancer.journal import Record
-from rebalancer.planner import Planner
 from rebalancer.settings import AFFINITY, TAINTS
-from rebalancer.store import MOVES
+from rebalancer.store import BOOTS, MOVES
 from syncer.accounts import HoldKind
 from syncer.client import ApiError
 from syncer.workloads.controllers import VIRTUAL_MACHINE
-from tests.rebalancer.stage import RETIRED, Stage
+from tests.rebalancer.stage import RETIRED, Stage, in_background, retiring, sample, until
 from tests.rebalancing import PREFERS_HOME, policy
 
 BUDGET = ApiError(429, "Cannot evict pod as it would violate the pod's disruption budget.")
 EVACUATION = ApiError(429, 'admission webhook denied the request: Eviction triggered evacuation of VMI "vm"')
-
-
-@pytest.fixture
-def asked(monkeypatch):
-    """Each pod and set of strategies that the planner has been asked about."""
-    calls, complaints = [], Planner.complaints
-
-    def recorded(self, scene, pod, strategies):
-        calls.append((pod.name, set(strategies)))
-        return complaints(self, scene, pod, strategies)
-
-    monkeypatch.setattr(Planner, "complaints", recorded)
-    return calls
-
-
-@pytest.fixture
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(mover, "_LOOK_SECONDS", 0)
-
-
-def retiring(replicas=2, **options):
-    stage = Stage(node("old", taints=RETIRED), node("new"), **options)
-    stage.workload("web", ["old"] * replicas)
-    return stage
 
 
 async def test_a_change_reaches_only_its_strategy_and_the_pods_of_its_node(asked):
@@ -155,13 +130,23 @@ async def test_a_move_that_cannot_be_stored_is_not_made():
         assert len(stage.evicted) == 1
 
 
-@pytest.mark.parametrize("mishap", ["room", "taint", "leadership"])
+@pytest.mark.parametrize("mishap", ["room", "other room", "taint", "size", "pod", "leadership", "view"])
 async def test_the_decision_is_checked_again_just_before_the_eviction(mishap):
     stage, write = retiring(), None
+    stage.change("web-0", eviction_cost=2**31 - 1)
 
     async def meanwhile(section, value):
         if mishap == "room":
             stage.host_pod("hog", cpu="4", node="new")
+        elif mishap == "other room":
+            stage.host_pod("hog", cpu="4", node="new")
+            stage.node(node("spare"))
+        elif mishap == "size":
+            stage.resident("web-1", "old", "web", cpu="2")
+        elif mishap == "pod":
+            stage.remove("web-1")
+        elif mishap == "view":
+            stage.view_trouble = "hostfit has lost contact"
         elif mishap == "taint":
             stage.node(node("old"))
         else:
@@ -252,6 +237,8 @@ async def test_a_vm_that_is_restarted_gets_the_room_as_a_new_instance():
         stage.controller("next", 1, VIRTUAL_MACHINE, owner="vm")
         await stage.tick()
         assert stage.replace("launcher", "target", of="next", kind=VIRTUAL_MACHINE) == "new"
+        await stage.tick()
+        assert stage.told[-1] == ("Rebalanced", "target")
 
 
 @pytest.mark.usefixtures("no_pauses")
@@ -274,25 +261,6 @@ async def test_a_new_leader_takes_up_a_move_wherever_it_stood(replacement):
         after.resident("web-2", "new", "web", created=30)
         await after.tick()
         assert after.evicted == ["web-0"]
-
-
-async def test_the_gateway_never_evicts_a_twin_or_for_a_replica_that_does_not_lead():
-    stage = retiring()
-    stage.tenant_pod(stage.book, "web-0-twin", node="old")
-    assert (await stage.gateway.evict(stage.tenant, "web-0-twin", "move")).result is Result.REFUSED
-    stage.trouble = "hostfit is electing a leader"
-    assert (await stage.gateway.evict(stage.tenant, "web-0", "move")).result is Result.REFUSED
-    assert not stage.evicted
-
-
-def test_a_new_leader_holds_a_hidden_preemptors_room_again_unless_its_time_is_up():
-    stage = Stage(node("n"))
-    for name in ("recent", "stale"):
-        stage.resident(name, "")
-    began = {"recent": stage.now - 299, "stale": stage.now - 300, "gone": stage.now}
-    stage.journal.load(Record(preemptions={uid: ("a", "n", moment) for uid, moment in began.items()}))
-    restore_holds(stage.book, stage.journal, stage.now)
-    assert [(hold.key, hold.since) for hold in stage.book.holds.values()] == [("recent", began["recent"])]
 
 
 async def test_a_pod_whose_controller_changes_hands_in_mid_move_is_not_moved_twice():
@@ -392,3 +360,150 @@ async def test_a_new_leader_holds_the_room_for_a_pod_that_is_still_ending(ended,
     await after.store.load(term=1)
     restore_holds(after.book, after.journal, after.now + 1000)
     assert [hold.node for hold in after.book.holds.values()] == held
+
+
+async def test_a_move_is_told_on_the_pod_and_then_on_its_replacement_and_is_counted():
+    stage, series = retiring(), {"strategy": TAINTS, "outcome": "completed"}
+    before = sample("hostfit_moves_total", **series), sample("hostfit_move_seconds_sum")
+    async with stage.running():
+        assert stage.told == [("NotRebalanced", "web-0"), ("Rebalancing", "web-1")]
+        assert sample("hostfit_moves_in_flight") == sample("hostfit_rebalance_waiting_pods") == 1
+        stage.replace("web-1", "web-2")
+        await stage.tick(7)
+        assert stage.told[2:] == [("Rebalanced", "web-2"), ("Rebalancing", "web-0")]
+        assert sample("hostfit_moves_total", **series) == before[0] + 1
+        assert sample("hostfit_move_seconds_sum") == before[1] + 7
+        assert sample("hostfit_rebalance_waiting_pods") == 0
+
+
+async def test_each_cause_to_stay_is_told_once_and_no_pod_is_told_without_end():
+    stage, before = retiring(), sample("hostfit_moves_declined_total", reason="DisruptionBudget")
+    stage.change("web-0", started="")
+    stage.api.errors = [BUDGET] * 3 + [ApiError(403, f"denied {number}") for number in range(30)]
+    async with stage.running():
+        for _ in range(2):
+            await stage.tick(60)
+        assert len(stage.evicted) == 3 and stage.told == [("NotRebalanced", "web-1")]
+        for _ in range(30):
+            await stage.tick(60)
+        assert len(stage.told) == 16
+        assert sample("hostfit_moves_declined_total", reason="DisruptionBudget") == before + 1
+
+
+async def test_the_room_is_held_while_a_move_is_stored_but_no_sibling_can_inherit_it_yet():
+    stage, stored = retiring(), asyncio.Event()
+    stage.state.write = lambda *_: stored.wait()
+    async with stage.running():
+        stage.resident("extra", "", "web")
+        stage.book.inherit(stage.book.pods.items["extra"], "web")
+        assert stage.held == ["new"] and "extra" not in stage.book.holds
+
+
+async def test_the_last_room_on_a_node_is_enough_for_the_move_that_holds_it():
+    stage = retiring()
+    stage.node(node("new", cpu="1"))
+    async with stage.running():
+        assert stage.evicted == ["web-1"]
+
+
+async def test_a_tenant_in_trouble_has_nothing_decided_until_it_is_over():
+    stage = retiring()
+    stage.view_trouble = "hostfit has lost contact"
+    async with stage.running():
+        assert not stage.state.sections
+        stage.view_trouble = ""
+        await stage.tick(1)
+        assert stage.evicted == ["web-1"]
+
+
+@pytest.mark.usefixtures("no_pauses")
+@pytest.mark.parametrize("news", ["none", "terminating", "blind"])
+async def test_a_refusal_after_an_unknown_outcome_ends_the_move_only_if_the_pod_is_seen_to_stand(news):
+    stage = retiring()
+    stage.change("web-0", started="")
+    stage.api.errors, record = [ApiError(0, "no answer in time"), BUDGET], stage.api.call
+
+    async def evict(*arguments, **options):
+        if len(stage.evicted) == 1 and news == "terminating":
+            stage.change("web-1", terminating=True, ready=False)
+        elif len(stage.evicted) == 1 and news == "blind":
+            stage.view_trouble = "hostfit has lost contact"
+        await record(*arguments, **options)
+
+    stage.api.call = evict
+    async with stage.running():
+        assert stage.held == ([] if news == "none" else ["new"])
+
+
+async def test_every_step_of_a_move_reaches_the_stored_journal():
+    stage = retiring()
+    stage.change("web-0", started="")
+
+    def stored(field):
+        move = msgspec.json.decode(stage.state.sections[MOVES], type=Record).moves.get("web-1")
+        return getattr(move, field, "ended")
+
+    async with in_background(stage.store.run()), stage.running():
+        await until(lambda: stored("evicted_at"))
+        stage.remove("web-1")
+        await until(lambda: stored("gone_at"))
+        stage.resident("web-2", "", "web", created=30)
+        stage.book.inherit(stage.book.pods.items["web-2"], "web")
+        await until(lambda: stored("replacement") == "web-2")
+        stage.resident("web-2", "new", "web", created=30)
+        await until(lambda: stored("replacement") == "ended")
+
+
+async def test_a_boot_that_a_leader_has_not_seen_through_is_gated_by_the_next():
+    before, after = Stage(node("n")), Stage(node("n", boot_id="boot-2"))
+    async with in_background(before.store.run()), before.running():
+        await until(lambda: BOOTS in before.state.sections)
+    after.state.sections = before.state.sections
+    async with after.running():
+        assert list(after.gates.closed) == ["n"]
+
+
+@pytest.mark.parametrize(("is_known", "lasts"), [(True, 3900), (False, 300)])
+async def test_the_move_of_a_tenant_that_is_not_served_runs_out(is_known, lasts):
+    stage, series = retiring(), {"strategy": TAINTS, "outcome": "expired"}
+    stage.begin("web-1").evicted_at, before = stage.now, sample("hostfit_moves_total", **series)
+    if not is_known:
+        stage.ledger.remove_tenant("a")
+    await wait_out(stage, lasts - 50)
+    assert stage.journal.record.moves and stage.held == ["new"] * is_known
+    await stage.tick(50)
+    assert not (stage.journal.record.moves or stage.held)
+    assert sample("hostfit_moves_total", **series) == before + 1
+
+
+async def test_a_tenant_that_leaves_takes_its_waiting_pods_along():
+    stage = retiring()
+    stage.host_pod("hog", cpu="4", node="new")
+    async with stage.running():
+        assert stage.engine.queue.wants
+    assert not (stage.engine.queue.entries or stage.engine.queue.wants)
+    stage.ledger.pods.put("hog", None)
+    stage.change("web-0", ready=False)
+    await stage.tick()
+    assert not (stage.engine.queue.entries or stage.held)
+
+
+async def test_the_loop_rests_while_the_host_is_silent_and_is_woken_by_room(monkeypatch):
+    monkeypatch.setattr(engine, "_LONGEST_MERGE", 0.001)
+    monkeypatch.setattr(engine, "_IDLE_SECONDS", 3600)
+    stage, answers = Stage(node("old", taints=RETIRED), node("new")), [False] * 3
+    stage.host_pod("hog", cpu="4", node="new")
+    async with stage.running():
+        stage.workload("web", ["old"] * 2)
+        seen = []
+
+        def host_answers():
+            seen.append(bool(stage.engine.queue.wants))
+            return answers.pop() if answers else True
+
+        async with in_background(stage.engine.run(host_answers)):
+            await until(lambda: len(stage.told) == 2)
+            assert not any(seen[:4])
+            await asyncio.sleep(0.1)
+            stage.ledger.pods.put("hog", None)
+            await until(lambda: stage.evicted)

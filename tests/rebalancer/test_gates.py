@@ -1,10 +1,11 @@
+import msgspec
 import pytest
 
 from hostfit.sandbox import node, objects
 from syncer.facts import RebootState
 from syncer.workloads.daemons import DaemonSetObject
 from syncer.workloads.pods import PodObject, resident_facts
-from tests.rebalancer.stage import Stage
+from tests.rebalancer.stage import Stage, sample
 from tests.world import decoded
 
 
@@ -122,3 +123,56 @@ def test_a_new_leader_gates_only_a_boot_that_has_not_been_handled():
         stage.gates.start(boots)
     assert not same.gates.closed
     assert opens_ten_seconds_after(rebooted, 0)
+
+
+@pytest.mark.parametrize(("away", "ready"), [(node("n"), False), (node("n", unschedulable=True), True)])
+def test_a_node_stays_closed_for_as_long_as_it_is_away(away, ready):
+    stage = settled()
+    stage.node(away, ready)
+    assert stage.gates.advance(0) == stage.gates.advance(1000) == []
+    assert sample("hostfit_rebalance_gated_nodes") == 1
+
+
+def test_a_second_boot_starts_the_time_again():
+    stage = settled()
+    stage.node(node("n", boot_id="boot-2"))
+    stage.gates.advance(0)
+    stage.node(node("n", boot_id="boot-3"))
+    assert opens_ten_seconds_after(stage, 9)
+
+
+def test_a_node_that_is_deleted_on_its_way_back_is_forgotten():
+    stage = settled()
+    stage.node(node("n", boot_id="boot-2"))
+    stage.gates.advance(0)
+    stage.host_pod("p", node="n")
+    stage.ledger.nodes.put("n", None)
+    assert stage.gates.advance(50) == []
+    assert not (stage.gates.closed or stage.gates.boots or stage.gates.next_opening)
+
+
+def test_a_node_waits_until_its_labels_are_known():
+    stage = Stage()
+    stage.put_node(node("n"))
+    assert stage.gates.advance(0) == []
+    stage.node(node("n"))
+    assert stage.gates.advance(0) == ["n"]
+
+
+@pytest.mark.parametrize(
+    ("taint", "waits"),
+    [
+        (objects.taint("gpu"), False),
+        (objects.taint("gpu", "PreferNoSchedule"), True),
+        (objects.taint("node.kubernetes.io/network-unavailable"), True),
+    ],
+)
+def test_a_daemon_is_waited_for_unless_a_lasting_taint_keeps_it_off(taint, waits):
+    stage = Stage(node("n", taints=[taint]), gates={"daemonSets": ["net/cni"]})
+    daemon_set(stage, "net", "cni")
+    assert stage.gates.advance(0) == ([] if waits else ["n"])
+
+
+def test_a_daemon_set_is_named_with_its_namespace():
+    with pytest.raises(msgspec.ValidationError, match="'cni' is not NAMESPACE/NAME"):
+        Stage(gates={"daemonSets": ["cni"]})

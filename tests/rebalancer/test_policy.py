@@ -8,6 +8,7 @@ from rebalancer.settings import AFFINITY, TAINTS
 from syncer.taints import Taint
 from tests.rebalancing import policy
 
+BAD_SELECTOR = {"matchExpressions": [{"key": "a", "operator": "Exists", "values": ["b"]}]}
 TYPICAL = """\
 apiVersion: "descheduler/v1alpha2"
 kind: "DeschedulerPolicy"
@@ -102,6 +103,11 @@ def test_a_disabled_plugin_does_not_run_and_a_policy_that_moves_nothing_says_so(
         ),
         (policy(taints={"includedTaints": ["a"], "excludedTaints": ["b"]}), "not both"),
         (policy(taints={"namespaces": {"include": ["a"], "exclude": ["b"]}}), "namespaces"),
+        (policy(taints={"labelSelector": BAD_SELECTOR}), "labelSelector: Exists takes no values"),
+        (policy(affinity={"labelSelector": BAD_SELECTOR}), "labelSelector: Exists takes no values"),
+        (policy({"namespaceLabelSelector": BAD_SELECTOR}), "namespaceLabelSelector: Exists"),
+        (policy({"labelSelector": {"matchLabels": {"app": None}}}), "matchLabels"),
+        (policy(profiles=[{"pluginConfig": [{"name": "DefaultEvictor"}] * 2}]), "configured twice"),
         (policy(affinity={"nodeAffinityType": []}), "nodeAffinityType"),
         (policy(affinity={"nodeAffinityType": ["preferred"]}), "nodeAffinityType"),
         (with_plugins(filter={"enabled": ["OurEvictor"]}), "'OurEvictor' protects pods"),
@@ -134,3 +140,22 @@ def test_a_missing_file_is_named(tmp_path):
 )
 def test_which_taints_count(taints, taint, counts):
     assert taints.counts(taint) is counts
+
+
+@pytest.mark.parametrize("field", ["included", "excluded"])
+def test_a_list_of_taints_reaches_its_rule(field):
+    rule = parse_policy(policy(taints={f"{field}Taints": ["a"]})).rules[0]
+    assert getattr(rule.taints, field) == ("a",)
+
+
+@pytest.mark.parametrize(
+    ("document", "words"),
+    [
+        (policy({"evictDaemonSetPods": True}), "DaemonSet pods"),
+        (policy(metricsProviders=[{"source": "KubernetesMetrics"}]), "metricsProviders"),
+        (policy(metricsCollector={"enabled": True}), "metricsCollector"),
+    ],
+)
+def test_what_has_no_effect_is_noted(document, words):
+    [note] = parse_policy(document).notes
+    assert words in note

@@ -1,5 +1,6 @@
 """Hidden preemption, with the rounds run by hand."""
 
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +12,7 @@ from rebalancer import preemption
 from syncer.accounts import HoldKind
 from syncer.budgets import Budget
 from syncer.client import ApiError
-from tests.rebalancer.stage import Stage
+from tests.rebalancer.stage import Stage, in_background, settle, until
 
 
 class Crowd(Stage):
@@ -26,6 +27,7 @@ class Crowd(Stage):
         self.resident("urgent", "", **urgent)
         self.parked = {"urgent": Parked(self.applicant("urgent", self.book, **urgent), 0, 0)}
         waker = SimpleNamespace(park_listeners=[], parked=lambda _: self.parked, candidates=lambda _: nodes)
+        self.waker = waker
         self.preemption = preemption.HiddenPreemption(
             self.fit, waker, Preemptor(self.fit), self.gateway, self.journal, self.store
         )
@@ -42,7 +44,7 @@ class Crowd(Stage):
         return self.budgets if "default" in namespaces else []
 
     async def _call(self, method, path, body, params=None, timeout=None):
-        name = body["metadata"]["name"]
+        name = body["metadata"].get("name")
         if not params:
             await self._record(method, path, body)
         if name in self.guarded and not (params and name in self.sly):
@@ -136,7 +138,7 @@ async def test_a_pod_that_may_not_displace_enough_displaces_none(monkeypatch, ur
     assert not (crowd.evicted or crowd.book.holds or crowd.notes)
 
 
-@pytest.mark.parametrize("news", ["unparked", "deleted", "bound", "room", "nominated", "moved"])
+@pytest.mark.parametrize("news", ["unparked", "deleted", "bound", "ending", "room", "nominated", "moved"])
 async def test_no_pod_is_evicted_for_one_that_stopped_needing_it_while_the_budgets_were_read(
     monkeypatch, news
 ):
@@ -150,6 +152,7 @@ async def test_no_pod_is_evicted_for_one_that_stopped_needing_it_while_the_budge
         "unparked": crowd.parked.clear,
         "deleted": lambda: crowd.remove("urgent"),
         "bound": lambda: crowd.resident("urgent", "elsewhere"),
+        "ending": lambda: crowd.tenant_pod(crowd.book, "urgent", cpu="2", priority=100, terminating=True),
         "room": lambda: crowd.node(node("n", cpu="4")),
         "nominated": lambda: hold(status={"nominatedNodeName": "n"}),
         "moved": lambda: hold(move="earlier"),
@@ -168,3 +171,40 @@ async def test_the_evictions_stop_when_the_preemptor_is_deleted(crowd):
     crowd._record = record_and_delete
     await crowd.attempt()
     assert crowd.evicted == ["n-first"]
+
+
+async def test_a_victim_that_has_gone_by_itself_is_no_hindrance(crowd):
+    crowd.api.errors = [ApiError(404, "not found")]
+    await crowd.attempt()
+    assert [note.name for note in crowd.notes] == ["n-second"] and crowd.held == ["n"]
+
+
+async def test_a_pod_that_only_the_hosts_quota_keeps_out_preempts_too(crowd):
+    crowd.node(node("n", cpu="8"))
+    crowd.quota("a", {"requests.cpu": "3"})
+    await crowd.attempt()
+    assert crowd.evicted == ["n-second"]
+
+
+async def test_a_replica_that_may_not_act_holds_nothing_and_says_nothing(crowd):
+    crowd.trouble = "hostfit is electing a leader"
+    await crowd.attempt()
+    assert not (crowd.notes or crowd.state.sections)
+
+
+async def test_another_tenants_preemption_is_forgotten_only_when_its_time_is_up(crowd):
+    crowd.parked.clear()
+    crowd.journal.record.preemptions |= {"recent": ("b", "n", time.time()), "stale": ("b", "n", 0)}
+    await crowd.attempt()
+    assert list(crowd.journal.record.preemptions) == ["recent"]
+
+
+async def test_a_pod_that_is_parked_starts_a_round_at_once(crowd, monkeypatch):
+    monkeypatch.setattr(preemption, "_FIRST_RETRY", 3600)
+    urgent = crowd.parked.pop("urgent")
+    async with in_background(crowd.preemption.serve(crowd.tenant)):
+        await settle()
+        crowd.parked["urgent"] = urgent
+        for listener in crowd.waker.park_listeners:
+            listener(crowd.tenant, urgent)
+        await until(lambda: crowd.told == [("Preempted", "n-first"), ("Preempted", "n-second")])

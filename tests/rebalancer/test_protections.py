@@ -4,13 +4,17 @@ import pytest
 
 from hostfit.sandbox import node, objects
 from rebalancer import refusals
+from rebalancer.settings import AFFINITY
 from syncer.facts import TWIN_OF
 from syncer.workloads.pods import ALLOW_DOWNTIME, EVICT, EVICTION_COST, PREFER_NO_EVICTION
-from tests.rebalancer.stage import EPOCH, RETIRED, Stage
-from tests.rebalancing import policy
+from syncer.workloads.rules import PREFERRED, REQUIRED
+from tests.rebalancer.stage import EPOCH, RETIRED, Stage, retiring
+from tests.rebalancing import PREFERS_HOME, policy
 
 SCRATCH = {"volumes": [{"name": "tmp", "emptyDir": {}}]}
 CLAIMS = {"resourceClaims": [{"name": "gpu"}]}
+HAS_ZONE = {"matchExpressions": [{"key": "zone", "operator": "Exists"}]}
+SPREAD = {"whenUnsatisfiable": "DoNotSchedule"}
 SHY = {"annotations": {PREFER_NO_EVICTION: ""}}
 
 
@@ -26,6 +30,8 @@ def staged(evictor=None, **policy_options):
     ("evictor", "options", "words"),
     [
         ({}, SCRATCH, "local storage"),
+        ({}, {"volumes": [{"name": "logs", "hostPath": {"path": "/var/log"}}]}, "local storage"),
+        ({}, {"annotations": {"kubernetes.io/config.source": "file"}}, "static"),
         ({}, {"priority": 2_000_000_000}, "system-critical"),
         ({}, {"annotations": {"kubernetes.io/config.mirror": "x"}}, "static"),
         ({"noEvictionPolicy": "Mandatory"}, SHY, "prefer-no-eviction"),
@@ -54,6 +60,7 @@ def test_a_protection_holds_until_the_evict_annotation_lifts_it(evictor, options
         ({"podProtections": {"defaultDisabled": ["PodsWithLocalStorage"]}}, SCRATCH),
         ({"evictSystemCriticalPods": True}, {"priority": 2_000_000_000}),
         ({}, SHY),
+        ({"noEvictionPolicy": "Mandatory"}, {}),
         ({"priorityThreshold": {"value": 10}}, {"priority": 9}),
         ({"minReplicas": 2, "minPodAge": "1m"}, {}),
     ],
@@ -128,6 +135,8 @@ def test_a_single_replica_moves_only_if_it_opts_in():
     [
         (CLAIMS, "resource claims"),
         ({"nodeSelector": {f"label{i}": "" for i in range(33)}}, "over 32 labels"),
+        ({"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [HAS_ZONE] * 257}}}}, "256 tests"),
+        ({"topologySpreadConstraints": [SPREAD | {"topologyKey": f"k{i}"} for i in range(33)]}, "32 labels"),
         ({"annotations": {"hostfit.io/reboot-avoidance": "maybe"}}, "must be off, prefer or strict"),
         ({"schedulerName": "volcano"}, "its scheduler"),
         ({"volumes": [{"name": "v", "ephemeral": {}}]}, "ephemeral"),
@@ -145,6 +154,10 @@ def test_where_hostfit_cannot_tell_it_says_why(options, words):
     ("change", "reason"),
     [
         ({"cpu": "2"}, "CannotTell"),
+        ({"affinity": objects.node_affinity("disk", "ssd", weight=1)}, "CannotTell"),
+        ({"spec": {"suspend": True}}, "NoReplacement"),
+        ({"spec": {"backoffLimit": 6, "podFailurePolicy": {}}}, "NoReplacement"),
+        ({"spec": {"backoffLimit": 6, "backoffLimitPerIndex": 1}}, "NoReplacement"),
         ({"nodeSelector": {"disk": "ssd"}}, "CannotTell"),
         ({"affinity": objects.node_affinity("disk", "ssd")}, "CannotTell"),
         ({"status": {"updateRevision": "next"}}, "CannotTell"),
@@ -176,3 +189,49 @@ def test_a_pod_that_breaks_the_planner_stays_and_is_logged(caplog):
     stage.change("web-0", started="yesterday")
     assert (stage.verdict("web-0").reason, stage.verdict("web-1")) == ("CannotTell", "new")
     assert "cannot decide about a pod" in caplog.text
+
+
+def test_a_named_threshold_a_budget_and_a_claim_are_looked_up():
+    stage = staged(
+        {"priorityThreshold": {"name": "high"}, "ignorePodsWithoutPDB": True, "ignorePvcPods": True}
+    )
+    stage.view.priorities.put("high", 10)
+    apps = {"low": {}, "high": {"priority": 10}, "stateful": {"volumes": stage.volume("data")}}
+    for name, options in apps.items():
+        stage.workload(name, ["old", "old"], **options)
+        stage.budget(name, allowed=1, name=name)
+    assert stage.verdict("low-0") == "new"
+    assert "not below priorityThreshold" in stage.verdict("high-0").message
+    assert "PersistentVolumeClaim" in stage.verdict("stateful-0").message
+
+
+@pytest.mark.parametrize("state", [{"terminating": True}, {"started": ""}, {"node": "unknown"}])
+def test_a_pod_that_is_not_running_on_a_known_node_is_not_looked_at(state):
+    stage = retiring()
+    stage.change("web-0", **state)
+    assert stage.decide("web-0") is None
+
+
+def test_a_pod_on_a_node_outside_hostfits_pool_is_not_looked_at():
+    stage = retiring()
+    stage.ledger.nodes.put("old", None)
+    assert stage.decide("web-0") is None
+
+
+def test_a_pod_that_the_ledger_has_not_seen_yet_is_asked_about_again():
+    stage = retiring()
+    stage.book.pods.put("web-0", None)
+    assert stage.verdict("web-0").retries
+
+
+@pytest.mark.parametrize(("enabled", "moved"), [(REQUIRED, "must"), (PREFERRED, "may")])
+def test_only_the_type_of_affinity_that_the_policy_names_moves_a_pod(enabled, moved):
+    stage = Stage(node("away"), node("home"), document=policy(affinity={"nodeAffinityType": [enabled]}))
+    stage.workload("must", ["away"] * 2, affinity=objects.node_affinity("kubernetes.io/hostname", "home"))
+    stage.workload("may", ["away"] * 2, affinity=PREFERS_HOME)
+    assert [name for name in ("must", "may") if stage.verdict(f"{name}-0")] == [moved]
+
+
+def test_a_strategy_that_was_not_set_off_has_no_complaint():
+    stage = retiring()
+    assert not stage.planner.complaints(stage.scene, stage.view.pods.items["web-0"], {AFFINITY})

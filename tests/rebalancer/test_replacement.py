@@ -14,7 +14,7 @@ APART = {"podAntiAffinity": {REQUIRED: [{"labelSelector": {}, "topologyKey": "zo
 APP, SIDECAR = objects.container(cpu="1"), objects.container(cpu="500m") | {"name": "mesh"}
 
 
-def retiring(**options):
+def staged(**options):
     return Stage(node("old", taints=RETIRED), node("new"), **options)
 
 
@@ -38,7 +38,7 @@ def retiring(**options):
 def test_a_vm_that_an_eviction_shuts_down_moves_only_if_it_is_started_again(
     owner, moves, strategy, migratable
 ):
-    stage = retiring()
+    stage = staged()
     stage.virtual_machine(strategy, migratable)
     if owner:
         stage.machine_owner(owner)
@@ -55,7 +55,7 @@ def test_a_vm_that_an_eviction_shuts_down_moves_only_if_it_is_started_again(
     ],
 )
 def test_a_vm_that_migrates_needs_no_one_to_start_it(owner, strategy, migratable, expected):
-    stage = retiring()
+    stage = staged()
     stage.virtual_machine(strategy, migratable, owner)
     verdict = stage.verdict("launcher")
     assert getattr(verdict, "reason", verdict) == expected
@@ -63,14 +63,14 @@ def test_a_vm_that_migrates_needs_no_one_to_start_it(owner, strategy, migratable
 
 @pytest.mark.parametrize(("strategy", "migratable"), [("LiveMigrate", False), ("External", True)])
 def test_a_vm_that_kubevirt_neither_migrates_nor_shuts_down_stays(strategy, migratable):
-    stage = retiring()
+    stage = staged()
     stage.virtual_machine(strategy, migratable)
     stage.machine_owner(ALWAYS)
     assert stage.verdict("launcher") == refusals.VM_HELD
 
 
 def test_a_vm_with_changes_that_wait_for_a_restart_may_migrate_but_not_restart():
-    stage = retiring()
+    stage = staged()
     stage.machine_owner(ALWAYS, status={"conditions": [{"type": "RestartRequired", "status": "True"}]})
     stage.virtual_machine()
     assert stage.verdict("launcher") == refusals.TEMPLATE_CHANGED
@@ -88,20 +88,20 @@ def test_a_vm_with_changes_that_wait_for_a_restart_may_migrate_but_not_restart()
     ],
 )
 def test_a_replica_set_of_vms_starts_a_like_one_unless_it_is_paused_or_edited(spec, metadata, expected):
-    stage = retiring()
+    stage = staged()
     stage.virtual_machine()
     stage.machine_owner(spec, "VirtualMachineInstanceReplicaSet", metadata)
     assert stage.verdict("launcher") == expected
 
 
 def test_a_migration_follows_rules_that_were_changed_on_the_running_vm():
-    stage = retiring()
+    stage = staged()
     stage.virtual_machine("LiveMigrate", True, nodeSelector={"disk": "ssd"})
     assert stage.verdict("launcher") == refusals.TEMPLATE_CHANGED
 
 
 def test_only_a_vm_that_migrates_passes_its_budget_and_needs_quota_for_two():
-    stage = retiring()
+    stage = staged()
     stage.machine_owner(ALWAYS)
     stage.budget("vmi", allowed=0)
     stage.quota("a", {"requests.cpu": "1"})
@@ -133,6 +133,8 @@ def test_only_a_vm_that_migrates_passes_its_budget_and_needs_quota_for_two():
         ({}, {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}),
         ({}, {"volumes": [{"name": "v", "ephemeral": {}}]}),
         ({}, {"resourceClaims": [{"name": "gpu"}]}),
+        ({}, {"initContainers": [SIDECAR | {"restartPolicy": "Always"}]}),
+        ({"tolerations": [{"key": "node.kubernetes.io/unschedulable"}]}, {}),
         # A LimitRange's default may be larger.
         ({}, {"cpu": ""}),
         # An injected sidecar hides the growth in the total.
@@ -141,9 +143,9 @@ def test_only_a_vm_that_migrates_passes_its_budget_and_needs_quota_for_two():
     ids=lambda options: "+".join(options) or "plain",
 )
 def test_a_template_that_was_edited_in_place_keeps_the_older_pods(kind, before, after):
-    stage = retiring()
+    stage = staged()
     stage.workload("web", ["old", "old"], kind, **before)
-    stage.controller("web", 2, kind, generation=2, **{"cpu": "1", **after})
+    stage.controller("web", 2, kind, owner="operator", generation=2, **{"cpu": "1", **after})
     assert stage.verdict("web-0") == refusals.TEMPLATE_CHANGED
     if not after.keys() & {"schedulerName", "volumes", "resourceClaims"}:
         stage.resident("web-1", "old", "web", kind, **after | {"labels": {"app": "web", "shunned": "yes"}})
@@ -151,38 +153,36 @@ def test_a_template_that_was_edited_in_place_keeps_the_older_pods(kind, before, 
 
 
 def test_what_the_api_server_and_a_sidecar_injector_add_is_no_edit():
-    stage = retiring()
+    stage = staged()
     tolerations = [
         {"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute"},
         {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"},
     ]
     stage.node(node("new", gpus=1))
+    setup = objects.container(cpu="2") | {"name": "setup"}
     containers = [objects.container(cpu="1", gpus=1), SIDECAR]
     stage.workload(
-        "web", ["old", "old"], containers=containers, tolerations=tolerations, priorityClassName="default"
+        "web",
+        ["old", "old"],
+        containers=containers,
+        initContainers=[setup],
+        tolerations=tolerations,
+        priorityClassName="default",
     )
-    stage.controller("web", 2, generation=2, cpu="1", gpus=1)
+    stage.controller("web", 2, generation=2, cpu="1", gpus=1, initContainers=[setup])
     assert stage.verdict("web-0") == "new"
 
 
-@pytest.mark.parametrize("history", [{"generation": 1}, {"generation": 9, "owner": "deployment"}])
+@pytest.mark.parametrize(
+    "history", [{"generation": 1}, {"generation": 9, "owner": "deployment"}, {"generation": 9, "kind": "Job"}]
+)
 def test_whatever_admission_adds_is_no_edit_where_the_template_cannot_have_changed(history):
-    stage = retiring()
-    stage.workload("web", ["old", "old"], tolerations=GPU_ONLY, affinity=APART)
+    stage = staged()
+    stage.workload(
+        "web", ["old", "old"], history.get("kind", "ReplicaSet"), tolerations=GPU_ONLY, affinity=APART
+    )
     stage.controller("web", 2, **history)
     assert stage.verdict("web-0") == "new"
-
-
-@pytest.mark.parametrize(("extra", "expected"), [(["cpu-model"], "new"), ([], refusals.TEMPLATE_CHANGED)])
-def test_admission_may_narrow_a_required_affinity_but_not_widen_it(extra, expected):
-    def needing(*keys):
-        term = {"matchExpressions": [{"key": key, "operator": "DoesNotExist"} for key in keys]}
-        return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
-
-    stage = retiring()
-    stage.workload("web", ["old", "old"], affinity=needing("a", *(["b"] if extra else []), *extra))
-    stage.controller("web", 2, affinity=needing("a", "b"))
-    assert stage.verdict("web-0") == expected
 
 
 @pytest.mark.parametrize(
@@ -195,6 +195,20 @@ def test_admission_may_narrow_a_required_affinity_but_not_widen_it(extra, expect
     ],
 )
 def test_a_pod_stays_if_it_may_take_longer_to_end_than_room_is_held(own, fields, expected):
-    stage = retiring(document=policy(**fields))
+    stage = staged(document=policy(**fields))
     stage.workload("web", ["old", "old"], terminationGracePeriodSeconds=own)
+    assert stage.verdict("web-0") == expected
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"), [("abc", "new"), ("ab", "new"), ("a", refusals.TEMPLATE_CHANGED)]
+)
+def test_admission_may_narrow_a_required_affinity_but_not_widen_it(keys, expected):
+    def needing(keys):
+        term = {"matchExpressions": [{"key": key, "operator": "DoesNotExist"} for key in keys]}
+        return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
+
+    stage = staged()
+    stage.workload("web", ["old", "old"], affinity=needing(keys))
+    stage.controller("web", 2, affinity=needing("ab"))
     assert stage.verdict("web-0") == expected

@@ -7,10 +7,13 @@ from msgspec import structs
 
 from hostfit.sandbox import node, objects
 from rebalancer import refusals
+from rebalancer.journal import Move
 from rebalancer.preview import preview
+from syncer.host_rules import Registration
 from syncer.selectors import Requirement
+from syncer.workloads.pods import EVICT
 from syncer.workloads.rules import REQUIRED, PodTerm
-from tests.rebalancer.stage import RETIRED, SOFT, Stage
+from tests.rebalancer.stage import RETIRED, SOFT, Stage, retiring
 from tests.rebalancing import PREFERS_HOME, policy
 from tests.world import seeded
 
@@ -201,7 +204,17 @@ def test_pods_that_limit_each_other_move_one_at_a_time():
     stage = zoned(n1="b", n2="c")
     stage.workload("web", ["old"] * 4, **spread(maxSkew=4))
     stage.begin("web-0")
+    stage.workload(
+        "other", ["n1", "old"], **spread(labelSelector={"matchLabels": {"app": "other"}}, maxSkew=4)
+    )
+    assert (stage.verdict("web-1"), stage.verdict("other-1")) == (refusals.ENTANGLED, "n2")
+    stage.remove("web-0")
     assert stage.verdict("web-1") == refusals.ENTANGLED
+    stage.resident("web-4", "", "web", **spread(maxSkew=4))
+    stage.book.inherit(stage.book.pods.items["web-4"], "web")
+    assert stage.verdict("web-1") == refusals.ENTANGLED
+    stage.resident("web-4", "n1", "web", **spread(maxSkew=4))
+    assert stage.verdict("web-1") == "n2"
 
 
 NODES = st.tuples(st.integers(1, 5), st.sampled_from("abc"), st.sampled_from([[], [], SOFT, RETIRED]))
@@ -231,6 +244,7 @@ def test_rebalancing_comes_to_rest_and_overfills_no_node(nodes, apps):
             break
         assert all(stage.free(name) >= 0 and nodes[int(name[1])][2] != RETIRED for name in targets)
     assert not targets
+    assert not any(isinstance(stage.decide(name), Move) for name in stage.view.pods.items)
     assert len(stage.ledger.pods.items) == count
 
 
@@ -260,3 +274,118 @@ def test_a_term_is_tested_only_on_pods_that_have_one_of_its_labels(monkeypatch):
     assert selected("In", "web", "db", "web") == ["db-0", "web-0", "web-1"]
     assert {"app": "other"} not in tested
     assert selected("NotIn", "other") == ["db-0", "web-0", "web-1"]
+
+
+def test_a_preview_plays_moves_through_and_uses_the_room_that_they_free():
+    stage = Stage(node("home", cpu="1"), node("away", cpu="2"), node("third", cpu="1"))
+    fond_of_third = objects.node_affinity("kubernetes.io/hostname", "third", weight=1)
+    stage.controller("guest", 1)
+    stage.resident("guest", "home", "guest", affinity=fond_of_third, annotations={EVICT: ""}, priority=1)
+    stage.workload("web", ["away"] * 2, affinity=PREFERS_HOME)
+    stage.gates.advance(stage.now)
+    verdicts = preview([stage.scene], stage.policy, stage.settings, stage.gates, stage.now)
+    assert [(each.pod, each.target or each.reason) for each in verdicts] == [
+        ("guest", "third"),
+        ("web-1", "home"),
+        ("web-0", "NoRoom"),
+    ]
+
+
+def test_another_pods_anti_affinity_binds_a_pod_with_no_rules_of_its_own():
+    stage = zoned(n1="b")
+    stage.resident("hermit", "n1", affinity=about("podAntiAffinity", "web"))
+    stage.workload("web", ["old", "old"])
+    stage.workload("other", ["old", "old"])
+    stage.workload("stranger", ["old", "old"], labels={"app": "web"}, namespace="elsewhere")
+    verdicts = [stage.verdict(f"{name}-0") for name in ("web", "other", "stranger")]
+    assert verdicts == [refusals.NEIGHBOURS, "n1", "n1"]
+
+
+def test_a_stateful_sets_replacement_comes_only_after_the_old_pod_so_its_zone_is_open():
+    stage = zoned(same="a", other="b", third="c")
+    stage.host_pod("load", cpu="1", node="third")
+    stage.workload("db", ["old", "other"], "StatefulSet", affinity=about("podAntiAffinity", "db"))
+    assert stage.verdict("db-0") == "same"
+
+
+def test_the_first_of_a_flock_may_go_to_any_zone_and_the_rest_only_to_their_kind():
+    stage = zoned(bare="", n1="b", n2="c")
+    stage.workload("db", ["old"], "StatefulSet", affinity=about("podAffinity", "db"), annotations={EVICT: ""})
+    stage.workload("lonely", ["old", "old"], affinity=about("podAffinity", "absent"))
+    assert (stage.verdict("db-0"), stage.verdict("lonely-0")) == ("n1", refusals.NEIGHBOURS)
+    stage.resident("friend", "n2", labels={"app": "db"})
+    assert stage.verdict("db-0") == "n2"
+
+
+def test_spread_counts_only_lasting_pods_on_nodes_that_the_pod_could_use():
+    stage = Stage(
+        node("old", labels={"zone": "a", "disk": "ssd"}, taints=RETIRED),
+        node("n1", labels={"zone": "b", "disk": "ssd"}),
+        node("slow", labels={"zone": "b"}),
+        node("empty", labels={"zone": "c"}),
+        node("bare", labels={"disk": "ssd"}),
+    )
+    stage.workload("web", ["old", "old", "n1"], nodeSelector={"disk": "ssd"}, **spread())
+    for name, place in (("uncounted", "slow"), ("leaving", "n1")):
+        stage.resident(name, place, labels={"app": "web"})
+    stage.change("leaving", terminating=True)
+    assert stage.verdict("web-0") == "n1"
+    stage.change("leaving", terminating=False)
+    assert stage.verdict("web-0") == refusals.NEIGHBOURS
+
+
+def test_a_node_that_is_down_is_not_better():
+    stage = retiring()
+    stage.node(node("new"), ready=False)
+    assert stage.verdict("web-0") == refusals.NO_BETTER_NODE
+
+
+def test_a_preference_adds_no_soft_taint_even_if_the_policy_would_let_it_pass():
+    document = policy(taints={"includePreferNoSchedule": False})
+    stage = Stage(node("home", taints=SOFT), node("away"), document=document)
+    stage.workload("web", ["away"] * 2, affinity=PREFERS_HOME)
+    assert stage.verdict("web-0") == refusals.NO_BETTER_NODE
+
+
+def test_a_pod_on_a_soft_taint_may_follow_its_preference_to_another():
+    stage = Stage(node("home", taints=SOFT), node("away", taints=SOFT))
+    stage.workload("web", ["away"] * 2, affinity=PREFERS_HOME)
+    assert stage.verdict("web-0") == "home"
+
+
+def test_a_preference_alone_leads_to_no_node_that_reboots_sooner_even_if_no_other_is_open():
+    stage = Stage(node("home"), node("away", unschedulable=True))
+    stage.waits_for_reboot("home")
+    stage.workload("web", ["away"] * 2, affinity=PREFERS_HOME)
+    assert stage.verdict("web-0") == refusals.REBOOT
+
+
+def test_the_tenants_scheduler_is_not_promised_the_same_room_twice():
+    stage = retiring(4)
+    site = stage.view.nodes.items["new"]
+    stage.view.nodes.put("new", structs.replace(site, allocatable=site.allocatable | {"cpu": 1000}))
+    stage.begin("web-0")
+    assert stage.verdict("web-1") == refusals.UNSEEN_ROOM
+
+
+def test_a_node_that_joins_with_a_taint_that_is_new_to_hostfit_is_judged_by_it():
+    stage = retiring()
+    stage.host_pod("hog", cpu="4", node="new")
+    assert stage.verdict("web-0") == refusals.NO_ROOM
+    stage.node(node("new", taints=SOFT))
+    assert stage.verdict("web-0") == refusals.NO_ROOM
+    for index in range(20):
+        stage.node(node(f"late-{index}", cpu="1", taints=SOFT * (index != 7)))
+    assert stage.verdict("web-0") == "late-7"
+
+
+def test_a_move_is_sized_by_the_host_namespace_that_the_pods_namespace_maps_to():
+    stage = Stage(node("old", taints=RETIRED), node("new"))
+    stage.book.register(Registration("a", namespace_mappings=(("team", "big"),)))
+    stage.limit_range("big", defaultRequest={"cpu": "3"})
+    stage.controller("web", 4)
+    for index in range(4):
+        stage.resident(f"web-{index}", "old", "web", cpu="", namespace="team", host_namespace="big")
+    stage.begin("web-0")
+    stage.book.apply_rules()
+    assert (stage.free("new"), stage.verdict("web-1")) == (1000, refusals.NO_ROOM)

@@ -10,6 +10,8 @@ from syncer.workloads.index import Index
 from syncer.workloads.nodes import site_facts
 from syncer.workloads.pods import PodObject, resident_facts
 from syncer.workloads.rules import REQUIRED
+from syncer.workloads.selectors import matches
+from syncer.workloads.storage import Claim, ClaimObject, CsiNodeObject, attach_limits, claim_facts
 from tests.world import decoded, seeded
 
 
@@ -67,3 +69,41 @@ def test_an_index_always_equals_a_fresh_grouping(changes):
         mirror.put(key, fact)
     fresh = {group: {key: fact for key, fact in mirror.items.items() if group in fact} for group in "ab"}
     assert index.groups == {group: members for group, members in fresh.items() if members}
+
+
+def test_a_controller_that_is_being_deleted_replaces_nothing():
+    item = objects.replica_set("web", 2)
+    item["metadata"]["deletionTimestamp"] = "2027-01-01T00:00:00Z"
+    assert controller_facts(decoded(item, ControllerObject), "ReplicaSet") is None
+
+
+def test_a_pod_without_labels_that_is_terminating_is_not_ready():
+    status = {"conditions": [{"type": "Ready", "status": "True"}]}
+    item = {"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}, "status": status}
+    facts = resident_facts(decoded(item, PodObject))
+    assert (facts.terminating, facts.ready, facts.labels) == (True, False, {})
+
+
+@pytest.mark.parametrize(
+    ("reach", "namespaces"),
+    [({}, ("default",)), ({"namespaces": ["x"]}, ("x",)), ({"namespaceSelector": {}}, ())],
+)
+def test_a_term_covers_the_pods_own_namespace_only_if_it_names_no_others(reach, namespaces):
+    [term] = resident(affinity={"podAffinity": {REQUIRED: [reach]}}).rules.affinity
+    assert term.namespaces == namespaces
+    assert not matches(term.selector, {})
+
+
+def test_a_claim_that_is_being_deleted_is_of_no_use_to_a_new_pod():
+    item = {"metadata": {"namespace": "x"}, "spec": {"volumeName": "v", "storageClassName": "fast"}}
+    assert claim_facts(decoded(item, ClaimObject)) == Claim("x", "v", "fast")
+    item["metadata"]["deletionTimestamp"] = "2027-01-01T00:00:00Z"
+    assert claim_facts(decoded(item, ClaimObject)).volume == ""
+
+
+@pytest.mark.parametrize(
+    ("drivers", "limits"),
+    [(None, {}), ([{"name": "nfs"}, {"name": "ebs", "allocatable": {"count": 2}}], {"nfs": None, "ebs": 2})],
+)
+def test_a_nodes_drivers_and_their_limits(drivers, limits):
+    assert attach_limits(decoded({"metadata": {}, "spec": {"drivers": drivers}}, CsiNodeObject)) == limits
