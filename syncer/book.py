@@ -16,8 +16,7 @@ from syncer.accounts import MAX_HOLDS, ONE_AT_A_TIME, TOO_MANY_HOLDS, Hold, Hold
 from syncer.adoption import Adoption
 from syncer.facts import HostPod, TenantPod
 from syncer.footprint import Footprint
-from syncer.host_rules import HostRules
-from syncer.host_rules import Registration as Registration
+from syncer.host_rules import HostRules, Registration
 from syncer.mirror import Mirror
 from syncer.size import Size, size_of
 from syncer.taints import Taint
@@ -60,7 +59,7 @@ class Book:
                 self.reconcile(uid)
             self.apply_rules()
 
-    def size_of(self, footprint: Footprint, namespace: str = "") -> Size:
+    def size_of(self, footprint: Footprint, namespace: str) -> Size:
         """The size that a pod in this namespace of the tenant has on the host."""
         return size_of(footprint, self.rules.of(namespace))
 
