@@ -129,8 +129,9 @@ def test_an_ipv6_cluster_gets_addresses_in_brackets():
 
 @pytest.mark.parametrize("release", ["1", "a.b", "x" * 53])
 def test_any_release_name_gives_names_that_a_service_may_have(release):
-    (name,) = of_kind(render(release=release, namespace="123"), "Service")
-    assert re.fullmatch(r"[a-z][-a-z0-9]{0,61}[a-z0-9]", name)
+    items = render(HOST_TENANT, release=release, namespace="123")
+    for name in of_kind(items, "Service") | of_kind(items, "Deployment"):
+        assert re.fullmatch(r"[a-z][-a-z0-9]{0,61}[a-z0-9]", name)
 
 
 def test_with_cert_manager_no_key_is_rendered_and_each_secret_has_its_certificate():
@@ -228,3 +229,35 @@ def test_the_renewal_is_off_by_default_and_its_pods_are_not_taken_for_replicas()
 def test_uninstalling_keeps_the_authority_and_nothing_else():
     kept = [each for each in render() if "helm.sh/resource-policy" in each["metadata"].get("annotations", {})]
     assert [each["metadata"]["name"] for each in kept] == ["hostfit-ca"]
+
+
+def test_a_rollout_and_a_drain_leave_a_replica_and_losing_the_host_restarts_none():
+    items = render()
+    deployment = of_kind(items, "Deployment")["hostfit"]["spec"]
+    budget = of_kind(items, "PodDisruptionBudget")["hostfit"]["spec"]
+    (container,) = deployment["template"]["spec"]["containers"]
+    assert deployment["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
+    assert budget["maxUnavailable"] < deployment["replicas"]
+    assert budget["selector"] == deployment["selector"]
+    paths = [container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")]
+    assert paths == ["/healthz", "/healthz", "/readyz"]
+    ports = of_kind(items, "Service")["hostfit"]["spec"]["ports"]
+    assert [port["targetPort"] for port in ports] == [port["name"] for port in ports] == ["https", "ops"]
+
+
+def test_the_image_and_the_placement_reach_the_replicas_and_the_renewal():
+    digest = "sha256:" + "0" * 64
+    given = {"imagePullSecrets": [{"name": "s"}], "nodeSelector": {"a": "b"}, "tolerations": [{"key": "c"}]}
+    host = HOST_TENANT["hostTenant"] | {"nodeNames": [], "schedulerName": "bootstrap"}
+    items = render(given | {"image": {"digest": digest}, "hostTenant": host, "renewal": {"enabled": True}})
+    replica = of_kind(items, "Deployment")["hostfit"]["spec"]["template"]["spec"]
+    job = of_kind(items, "CronJob")["hostfit-renewal"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    for spec in (replica, job):
+        assert {field: spec[field] for field in given} == given
+        assert spec["containers"][0]["image"] == f"hostfit@{digest}"
+    assert (replica["schedulerName"], replica["priorityClassName"]) == (
+        "bootstrap",
+        "system-cluster-critical",
+    )
+    rights = spelled_out(of_kind(items, "Role")["hostfit-renewal"]["rules"])
+    assert {verb for _, _, verb in rights} == {"get", "list", "patch"}

@@ -49,6 +49,10 @@ def test_flags_are_read_in_every_form_and_the_environment_overrules_them():
     )
 
 
+def test_flags_in_the_command_count_as_in_the_stock_manifest():
+    assert installed({"command": ["/usr/bin/kured", "--prefer-no-schedule-taint=soon"]}).taint == "soon"
+
+
 def test_a_blocking_selector_in_the_environment_is_ignored_as_kured_ignores_it():
     container = {"name": "kured", "env": [{"name": "KURED_BLOCKING_POD_SELECTOR", "value": "job"}]}
     assert installed(container).blocking_selectors == ()
@@ -66,6 +70,7 @@ def test_flags_from_a_config_map_leave_the_defaults_in_force():
     [
         ({"image": "mirror.example:5000/kubereboot/kured:1.23.0"}, (), True),
         ({"image": "kured@sha256:00"}, (), True),
+        ({"image": "renamed", "command": ["/usr/bin/kured"]}, (), True),
         ({"image": "kured/exporter", "name": "not-kured"}, (), False),
         ({"image": "renamed"}, ("ops/agent",), True),
         ({"image": "kured"}, ("ops/other",), False),
