@@ -3,11 +3,15 @@
 import json
 import re
 import tomllib
+from types import SimpleNamespace
 
+import msgspec
 import pytest
 import yaml
 
 from hostfit.connect.rights import tenant_rights
+from hostfit.observe.checkup import _host_rules
+from hostfit.settings import Settings
 from tests.chart import CHART, ROOT, HelmError, helm, render
 
 HOST_TENANT = {
@@ -261,3 +265,15 @@ def test_the_image_and_the_placement_reach_the_replicas_and_the_renewal():
     )
     rights = spelled_out(of_kind(items, "Role")["hostfit-renewal"]["rules"])
     assert {verb for _, _, verb in rights} == {"get", "list", "patch"}
+
+
+@pytest.mark.parametrize("mode", ["off", "always"])
+def test_doctor_asks_for_the_rights_that_the_chart_grants(mode):
+    settings = {"reboot": {"taint": {"mode": mode}}}
+    options = SimpleNamespace(name="hostfit", tenant_secrets=True)
+    parts = SimpleNamespace(options=options, settings=msgspec.convert(settings, Settings), election=True)
+    everywhere, own = map(spelled_out, _host_rules(parts))
+    # Without this one, doctor would not have been let in.
+    everywhere.add(("authentication.k8s.io", "tokenreviews", "create"))
+    assert everywhere == cluster_rights({"settings": settings})
+    assert own == spelled_out(of_kind(render(), "Role")["hostfit"]["rules"])

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.applicant import AVOIDANCE, BadRequest
+from extender.reboot_order import level_of
 from hostfit.sandbox import node, pod
 from syncer.facts import RebootLevel, RebootState
 from tests.world import World, seeded
@@ -113,3 +114,17 @@ def test_a_pod_that_fits_is_always_offered_a_node_and_only_of_the_best_group(nod
         else:
             fitting.append(level)
     assert {states[name].level for name in offered(world, applicant)} == set(sorted(fitting)[:1])
+
+
+def test_a_blocking_pod_scores_a_blocked_node_above_one_that_reboots_later():
+    world = world_of(late=due(1.9e9), blocked=BLOCKED)
+    for applicant, best in ((JOB, "blocked"), (pod("new", cpu="1"), "late")):
+        scores = world.scores(applicant)
+        assert [name for name in scores if scores[name] == max(scores.values())] == [best]
+
+
+def test_one_nodes_level_is_clean_for_a_pod_that_opts_out_and_for_an_unknown_node():
+    world = world_of(waiting=WAITING)
+    careless = world.applicant(annotations={AVOIDANCE: "off"})
+    asked = [(world.applicant(), "waiting"), (careless, "waiting"), (world.applicant(), "unknown")]
+    assert [level_of(world.fit.table, *each) for each in asked] == [RebootLevel.WAITING, 0, 0]

@@ -3,14 +3,16 @@
 import base64
 import random
 import re
+import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 import trustme
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from hostfit.connect.account import new_token, token_lifetime
+from hostfit.connect.account import is_good, new_token, token_lifetime
 from hostfit.connect.authority import Authority, Subject, expiry
 from hostfit.connect.lifetimes import is_fresh
 from hostfit.connect.names import VCluster
@@ -68,6 +70,7 @@ def test_only_a_sound_certificate_of_that_tenant_and_authority_is_kept():
     authority, other = Authority(files_of(trustme.CA())), Authority(files_of(trustme.CA()))
     files = authority.issue(DEV, YEAR)
     assert authority.keep(files, DEV) == files
+    assert [each.is_named_in(files) for each in (DEV, DEV._replace(client_id=""))] == [True, False]
     assert authority.keep(files | {"ca.crt": b"damaged"}, DEV) == files
     for unfit in (
         {},
@@ -122,3 +125,27 @@ async def test_an_answer_without_a_usable_token_is_that_vclusters_problem(answer
 
     with pytest.raises(Problem, match="answer"):
         await new_token(Objects(Api(), "in the vcluster", False, print), YEAR)
+
+
+@pytest.mark.parametrize(
+    ("change", "good"),
+    [
+        ({}, True),
+        ({"days_left": 29}, False),
+        ({"token": "opaque"}, False),
+        ({"account": None}, False),
+        ({"account": {"metadata": {"uid": "made anew"}}}, False),
+        ({"authenticated": False}, False),
+    ],
+)
+async def test_a_token_is_kept_only_if_it_is_fresh_accepted_and_of_the_present_account(change, good):
+    end = time.time() + change.get("days_left", 31) * 86400
+    claims = base64.urlsafe_b64encode(b'{"iat": %d, "exp": %d}' % (end - 90 * 86400, end)).decode()
+
+    async def find(_):
+        return change.get("account", {"metadata": {"uid": "u"}})
+
+    async def ask(*_):
+        return {"authenticated": change.get("authenticated", True), "user": {"uid": "u"}}
+
+    assert await is_good(SimpleNamespace(find=find, ask=ask), change.get("token", f"a.{claims}.c")) is good

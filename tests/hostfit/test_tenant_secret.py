@@ -70,6 +70,7 @@ REFUSED = {
     "has no `server`": kubeconfig({"server": ""}),
     "`tls-server-name` is not": kubeconfig({"tls-server-name": ".."}),
     "true or false": kubeconfig({"insecure-skip-tls-verify": "false"}),
+    "not true or false": kubeconfig({"insecure-skip-tls-verify": "True"}),
     "cannot use kubeconfig": kubeconfig({"certificate-authority-data": base64(b"s3cret")}),
     "neither a token": kubeconfig(user={"token": None}),
     "`current-context` is missing": kubeconfig(**{"current-context": ["s3cret"]}),

@@ -1,14 +1,18 @@
 import json
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 import trustme
+from msgspec.structs import replace
 
 from hostfit.connect.vcluster import Login
-from hostfit.observe import certificates
+from hostfit.observe import certificates, checkup
 from hostfit.observe.checkup import ledger_checks
 from hostfit.observe.doctor import host_limits
+from hostfit.observe.reports import TenantReport
+from hostfit.options import Address
 from hostfit.sandbox import node
 from hostfit.sandbox.objects import base64
 from syncer.accounts import HoldKind
@@ -79,3 +83,38 @@ async def test_dra_and_karpenter_are_found_and_a_refused_look_is_unknown_not_fin
     assert (schedulers.outcome, devices.outcome, autoscaler.outcome) == ("unknown", "limit", "limit")
     assert "DRA" in devices.message
     assert "Karpenter" in autoscaler.message
+
+
+@pytest.mark.parametrize(
+    ("facts", "is_standby", "outcomes"),
+    [
+        ({}, False, ["ok", "unknown"]),
+        ({"trouble": "lost"}, False, ["failed", "unknown"]),
+        ({"last_called_seconds": 0}, False, ["ok", "ok"]),
+        ({"last_called_seconds": 0, "unchecked_binds": 1}, False, ["ok", "ok", "limit"]),
+        ({"unchecked_binds": 1}, False, ["ok", "failed"]),
+        ({"unchecked_binds": 1}, True, ["ok", "unknown"]),
+        ({"host_namespace": ""}, False, ["ok", "unknown", "limit"]),
+        ({"host_namespace": "", "is_host": True}, False, ["ok", "unknown"]),
+    ],
+)
+def test_a_tenant_fails_only_on_evidence(facts, is_standby, outcomes):
+    tenant = replace(TenantReport("a", "a", False, "", 0, 0, 0, 0, None, 0), **facts)
+    assert [each.outcome for each in checkup._tenant(tenant, is_standby, host_has_rules=True)] == outcomes
+
+
+@pytest.mark.parametrize(("host", "outcome"), [("127.0.0.1", "ok"), ("0.0.0.0", "warning")])
+def test_serving_without_tls_is_fine_only_on_loopback(host, outcome):
+    options = SimpleNamespace(tls_cert=None, tls_client_ca=None, listen=Address(host, 1))
+    assert [each.outcome for each in checkup._certificates(SimpleNamespace(options=options))] == [outcome]
+
+
+async def test_a_host_without_devices_autoscalers_or_other_schedulers_has_no_such_limit():
+    class Host:
+        async def get(self, path, query=None):
+            if "configmaps" in path:
+                raise ApiError(404, "not found")
+            devices = {"name": "resource.k8s.io", "preferredVersion": {"groupVersion": "resource.k8s.io/v1"}}
+            return {"groups": [devices], "items": []}
+
+    assert await host_limits(Host()) == []

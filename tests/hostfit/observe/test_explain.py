@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostfit.observe.explain import RULED_OUT, node_verdicts, quota_lines
+from hostfit.observe.explain import RULED_OUT, _why_unasked, node_verdicts, quota_lines
 from hostfit.observe.reports import QuotaLine, Shortfall
 from hostfit.observe.status import node_reports
 from hostfit.sandbox import node, pod, taint
@@ -86,3 +86,21 @@ async def test_other_work_gets_turns_during_a_long_answer_and_may_remove_nodes(q
     world.ledger.nodes.put("n399", None)
     found = await answer
     assert len(found) == 399 if question == "status" else "not found" in found["n399"][0].reason
+
+
+@pytest.mark.parametrize(
+    ("scheduled", "is_parked", "words"),
+    [
+        ({}, False, "mine, has not looked at it"),
+        ({}, True, ""),
+        ({"reason": "SchedulingGated"}, False, "scheduling gates"),
+        ({"reason": "SchedulerError", "message": "hostfit has lost the host"}, True, "ended in an error"),
+        ({"reason": "Unschedulable", "message": "2 Insufficient cpu on host."}, False, ""),
+        ({"reason": "Unschedulable", "message": "2 Insufficient cpu."}, True, "before hostfit is asked"),
+    ],
+)
+def test_a_pod_that_stops_before_hostfits_verdict_is_told_from_one_that_it_refused(
+    scheduled, is_parked, words
+):
+    found = _why_unasked(scheduled, "mine", is_parked)
+    assert words in found and bool(found) == bool(words)

@@ -11,13 +11,14 @@ from hostfit.observe.reports import (
     Checkup,
     Explanation,
     NodeVerdict,
+    QuotaLine,
     Reason,
     Replica,
     Status,
     TenantReport,
 )
 from hostfit.observe.status import node_reports
-from hostfit.observe.words import amount
+from hostfit.observe.words import amount, duration, some_of
 from hostfit.sandbox import node
 from syncer.facts import RebootLevel, RebootState
 from tests.world import World, seeded
@@ -81,3 +82,25 @@ def test_what_a_tenant_wrote_cannot_steer_the_terminal_as_text_or_as_json():
         assert "\x1b[2J" not in line
     assert as_json(explanation).replace("\n", "").isprintable()
     assert json.loads(as_json(explanation))["schedulerMessage"] == odd
+
+
+def test_times_and_long_lists_are_shortened():
+    assert [duration(each) for each in (-1, 119, 120, 7200, 3 * 86400)] == ["0s", "119s", "2m", "2h", "3d"]
+    assert [some_of(list(each)) for each in ("ab", "abcdefg")] == ["a, b", "a, b, c, d, e and 2 more"]
+
+
+async def test_only_extended_resources_that_some_node_offers_get_a_column():
+    found = node("n")
+    found["status"]["allocatable"] |= {"example.com/gpu": "1", "example.com/none": "0", "hugepages-2Mi": "1"}
+    assert ["PODS", "EXAMPLE.COM/GPU", "HOLDS"] in [
+        line.split()[3:6] for line in (await text_of(World(found))).splitlines()
+    ]
+
+
+def test_a_shortened_explanation_shows_the_quota_and_counts_the_reasons_of_all_nodes():
+    nodes = [NodeVerdict(f"n{index}", [Reason("Too many pods")]) for index in range(3)]
+    quotas = [QuotaLine("team", "requests.cpu", 500, 1000, 2000)]
+    found = Explanation(Replica("1", "", "", True, "", ""), "a", "p", "no-node", "", "", {}, quotas, nodes)
+    lines = [" ".join(line.split()) for line in explanation_lines(found, 1)]
+    assert {"team requests.cpu 500m 1 2", "n0 Too many pods", "3 Too many pods"} <= set(lines)
+    assert "n1 Too many pods" not in lines

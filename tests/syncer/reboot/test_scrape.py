@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from prometheus_client import REGISTRY
 
 from syncer.reboot import scrape
 from syncer.reboot.kured_objects import Target
@@ -18,11 +19,13 @@ class Rig:
     """A scraper, and one server for all of its pods that answers when the test tells it to."""
 
     def __init__(self):
-        self.requests = asyncio.Queue()
+        self.requests, self.changes = asyncio.Queue(), []
         self.server = RawTestServer(self._handle)
 
     def start(self, timeout=60):
-        self.scraper = Scraper(KuredSettings(scrape_interval=3600, scrape_timeout=timeout), lambda node: None)
+        self.scraper = Scraper(
+            KuredSettings(scrape_interval=3600, scrape_timeout=timeout), self.changes.append
+        )
         self.task = asyncio.create_task(self.scraper.run())
 
     def add(self, node="n", uid="pod"):
@@ -54,8 +57,8 @@ async def rig():
 
 
 def test_a_page_gives_the_metric_and_the_start_of_the_process():
-    text = "go_threads 9\nprocess_start_time_seconds 1.7e+09\nkured_reboot_required_total 0\n" + page(1)
-    assert parse_reading(text.encode(), "n") == Reading(True, 1.7e9)
+    text = "go_threads 9\nprocess_start_time_seconds 1.7e+09\nkured_reboot_required_total 1\n" + page(0)
+    assert parse_reading(text.encode(), "n") == Reading(False, 1.7e9)
 
 
 @pytest.mark.parametrize(
@@ -127,3 +130,30 @@ async def test_a_reading_bridges_an_upgrade_but_not_a_removal_of_kured(rig):
     assert await rig.reading() == Reading(True)
     rig.scraper.drop_orphans(set())
     assert await rig.reading() is None
+
+
+async def test_a_new_reading_is_passed_on_and_survives_its_pods_replacement(rig, monkeypatch):
+    monkeypatch.setattr(scrape, "ORPHAN_SECONDS", 0)
+    rig.start()
+    first = rig.add()
+    await rig.answer(text=page(1))
+    await rig.reading()
+    rig.scraper.pod_changed("pod", first, None)
+    rig.add(uid="next")
+    rig.scraper.drop_orphans()
+    await rig.answer(text=page(1))
+    assert (await rig.reading(), rig.changes) == (Reading(True), ["n"])
+
+
+async def test_a_pod_counts_as_failing_until_it_answers_or_is_gone(rig):
+    async def failing_after(**response):
+        rig.scraper.node_booted("n")
+        await rig.answer(**response)
+        await rig.reading()
+        return REGISTRY.get_sample_value("hostfit_kured_pods_failing")
+
+    rig.start()
+    target = rig.add()
+    assert [await failing_after(status=status, text=page(1)) for status in (500, 200, 500)] == [1, 0, 1]
+    rig.scraper.pod_changed("pod", target, None)
+    assert REGISTRY.get_sample_value("hostfit_kured_pods_failing") == 0

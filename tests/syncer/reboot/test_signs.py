@@ -50,7 +50,14 @@ def test_lookalikes_are_not_signs(options):
 
 @pytest.mark.parametrize(
     ("value", "due"),
-    [("1900000000", 1.9e9), ("2030-03-17T17:46:40Z", 1.9e9), ("soon", None), ("", None), ("9" * 5000, None)],
+    [
+        ("1900000000", 1.9e9),
+        ("2030-03-17T17:46:40Z", 1.9e9),
+        ("2030-03-17T18:46:40+01:00", 1.9e9),
+        ("soon", None),
+        ("", None),
+        ("9" * 5000, None),
+    ],
     ids=lambda each: str(each)[:20],
 )
 def test_a_time_is_read_and_an_unreadable_one_leaves_the_node_waiting(value, due):
@@ -109,3 +116,8 @@ def test_a_bad_setting_is_refused_with_its_cause(settings, section, cause):
 def test_a_condition_may_be_typed_in_any_letter_case(typed):
     found = decoded(node_with(conditions={"KernelDeadlock": "True"}), Node)
     assert [sign.source for sign in Signs([SignRule(condition=typed)])(found)] == ["condition KernelDeadlock"]
+
+
+def test_a_taint_has_a_rule_by_its_key_or_a_prefix_and_a_labels_rule_is_none():
+    keys = ("UpdateInProgress", "aws-node-termination-handler/x", "UpdateInProgress2", GKE_TIME)
+    assert [Signs().has_rule_for_taint(key) for key in keys] == [True, True, False, False]

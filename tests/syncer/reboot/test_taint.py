@@ -31,7 +31,7 @@ class Nodes(Client):
             self.patches.put_nowait((name, body))
         return self.texts[name]
 
-    async def first_patch(self):
+    async def first_patch(self, may_write=lambda: True):
         ledger = Ledger(lambda: 0)
         plan = TaintPlan(ledger, "always", grace=0)
         for name in self.texts:
@@ -39,7 +39,7 @@ class Nodes(Client):
             ledger.set_reboot(name, RebootState(RebootLevel.WAITING))
             plan.note(name)
         async with asyncio.timeout(10), asyncio.TaskGroup() as tasks:
-            writer = tasks.create_task(keep_taints(self, plan, lambda: True))
+            writer = tasks.create_task(keep_taints(self, plan, may_write))
             patch = await self.patches.get()
             writer.cancel()
         return patch
@@ -62,3 +62,10 @@ async def test_nodes_whose_change_is_forbidden_do_not_starve_the_others(monkeypa
     monkeypatch.setattr(taint, "_PAUSE_AFTER_REFUSAL", 0)
     name, _ = await Nodes(guarded=("a", "b"), **dict.fromkeys("abc", node_text())).first_patch()
     assert name == "c"
+
+
+async def test_nothing_is_written_while_this_replica_may_not_write(monkeypatch):
+    monkeypatch.setattr(taint, "_PAUSE", 0)
+    answers = [True, False, False]
+    await Nodes(n=node_text()).first_patch(lambda: not answers or answers.pop())
+    assert not answers
