@@ -3,7 +3,7 @@ import pytest
 from hostfit.sandbox import node
 from rebalancer import refusals
 from rebalancer.arbiter import in_order, workload_limit
-from rebalancer.journal import MOST_RECENT, Move, Origin, Record
+from rebalancer.journal import MOST_RECENT, Move, Origin, Record, Rest
 from syncer.workloads.pods import DELETION_COST, EVICTION_COST
 from tests.rebalancer.stage import RETIRED, Stage
 from tests.rebalancing import policy
@@ -187,3 +187,12 @@ def test_evictions_stop_counting_in_the_order_in_which_they_were_made():
         stage.journal.end(move, stage.now + 60, failed=False)
     assert stage.journal.forget(stage.now + 120) == [early.origin]
     assert stage.journal.forget(stage.now + 170) == [late.origin] and not stage.journal.spent
+
+
+def test_the_rests_that_are_stored_are_bounded():
+    stage = crowded()
+    stage.workload("web", ["n0"] * 2)
+    stage.journal.load(Record(rests={f"app{i}": Rest(1, stage.now) for i in range(1000)}))
+    stage.journal.end(stage.begin("web-0"), stage.now, failed=True)
+    rests = stage.journal.record.rests
+    assert (len(rests), "web" in rests, "app0" in rests) == (1000, True, False)

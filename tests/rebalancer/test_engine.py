@@ -14,6 +14,7 @@ from rebalancer.store import BOOTS, MOVES
 from syncer.accounts import HoldKind
 from syncer.client import ApiError
 from syncer.workloads.controllers import VIRTUAL_MACHINE
+from syncer.workloads.pods import EVICT
 from tests.rebalancer.stage import RETIRED, Stage, in_background, retiring, sample, until
 from tests.rebalancing import PREFERS_HOME, policy
 
@@ -491,19 +492,48 @@ async def test_a_tenant_that_leaves_takes_its_waiting_pods_along():
 async def test_the_loop_rests_while_the_host_is_silent_and_is_woken_by_room(monkeypatch):
     monkeypatch.setattr(engine, "_LONGEST_MERGE", 0.001)
     monkeypatch.setattr(engine, "_IDLE_SECONDS", 3600)
-    stage, answers = Stage(node("old", taints=RETIRED), node("new")), [False] * 3
+    stage, seen = Stage(node("old", taints=RETIRED), node("new"), node("back", cpu="0")), []
     stage.host_pod("hog", cpu="4", node="new")
+
+    def host_answers():
+        seen.append((bool(stage.engine.queue.wants), stage.gates.next_opening))
+        return len(seen) > 2
+
     async with stage.running():
+        stage.node(node("back", cpu="0", boot_id="boot-2"))
+        await stage.tick()
         stage.workload("web", ["old"] * 2)
-        seen = []
-
-        def host_answers():
-            seen.append(bool(stage.engine.queue.wants))
-            return answers.pop() if answers else True
-
         async with in_background(stage.engine.run(host_answers)):
             await until(lambda: len(stage.told) == 2)
-            assert not any(seen[:4])
-            await asyncio.sleep(0.1)
+            assert seen[:3] == [(False, stage.now + 10), (False, None), (False, None)]
             stage.ledger.pods.put("hog", None)
             await until(lambda: stage.evicted)
+
+
+async def test_a_pod_that_has_gone_keeps_its_attachment_promised_until_its_move_ends():
+    stage = Stage(node("old", taints=RETIRED), node("new"))
+    stage.view.attach_limits.put("new", {"ebs": 1})
+    for name in ("one", "two"):
+        stage.workload(
+            name, ["old"], annotations={EVICT: ""}, volumes=stage.volume(name, csi={"driver": "ebs"})
+        )
+    async with stage.running():
+        stage.remove("two-0")
+        await stage.tick(60)
+        assert stage.evicted == ["two-0"]
+        stage.controller("two", 0)
+        await stage.tick()
+        await stage.tick(60)
+        assert stage.evicted == ["two-0", "one-0"] and list(stage.scene.departed) == ["one-0"]
+
+
+async def test_a_sibling_that_came_while_the_move_was_stored_is_not_its_replacement():
+    stage, stored = retiring(), asyncio.Event()
+    stage.state.write = lambda *_: stored.wait()
+    async with stage.running():
+        stage.controller("web", 3)
+        stage.resident("web-2", "new", "web", created=10)
+        stored.set()
+        await stage.tick()
+        [move] = stage.journal.record.moves.values()
+        assert (stage.evicted, move.replacement, stage.held) == (["web-1"], "", ["new"])

@@ -2,7 +2,7 @@ import pytest
 
 from rebalancer.gateway import Result
 from syncer.client import ApiError
-from tests.rebalancer.stage import retiring
+from tests.rebalancer.stage import retiring, sample
 
 
 async def test_it_never_evicts_a_twin_or_an_unknown_pod_or_for_a_replica_that_does_not_lead():
@@ -35,5 +35,7 @@ async def test_it_evicts_the_hosts_own_pod():
 )
 async def test_what_an_answer_means(status, message, result):
     stage = retiring()
-    stage.api.errors = [ApiError(status, message)]
+    stage.api.errors, series = [ApiError(status, message)], {"purpose": "move", "result": result.value}
+    before = sample("hostfit_evictions_total", **series)
     assert (await stage.gateway.evict(stage.tenant, "web-0", "move")).result is result
+    assert sample("hostfit_evictions_total", **series) == before + 1

@@ -310,6 +310,8 @@ def test_a_stateful_sets_replacement_comes_only_after_the_old_pod_so_its_zone_is
 
 def test_the_first_of_a_flock_may_go_to_any_zone_and_the_rest_only_to_their_kind():
     stage = zoned(bare="", n1="b", n2="c")
+    for name, cpu in (("n1", "1"), ("n2", "2")):
+        stage.host_pod(f"load-{name}", cpu=cpu, node=name)
     stage.workload("db", ["old"], "StatefulSet", affinity=about("podAffinity", "db"), annotations={EVICT: ""})
     stage.workload("lonely", ["old", "old"], affinity=about("podAffinity", "absent"))
     assert (stage.verdict("db-0"), stage.verdict("lonely-0")) == ("n1", refusals.NEIGHBOURS)
@@ -389,3 +391,13 @@ def test_a_move_is_sized_by_the_host_namespace_that_the_pods_namespace_maps_to()
     stage.begin("web-0")
     stage.book.apply_rules()
     assert (stage.free("new"), stage.verdict("web-1")) == (1000, refusals.NO_ROOM)
+
+
+def test_a_node_without_the_label_meets_only_a_rule_that_asks_for_its_absence():
+    stage = Stage(node("old", taints=RETIRED), node("bare"), node("spot", labels={"spot": ""}))
+    for name in ("Exists", "DoesNotExist"):
+        term = {"matchExpressions": [{"key": "spot", "operator": name}]}
+        stage.workload(
+            name, ["old"] * 2, affinity={"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
+        )
+    assert (stage.verdict("Exists-0"), stage.verdict("DoesNotExist-0")) == ("spot", "bare")
