@@ -9,8 +9,8 @@ from hostfit.observe.reports import QuotaLine, Shortfall
 from hostfit.observe.status import node_reports
 from hostfit.sandbox import node, pod, taint
 from syncer.accounts import HoldKind
-from syncer.book import Registration
 from syncer.facts import RebootLevel, RebootState
+from syncer.host_rules import Registration
 from syncer.taints import Taint
 from tests.world import World, seeded
 
