@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from extender import reboot_order
@@ -13,6 +14,7 @@ from extender.table import Mask, Rows
 from syncer.book import Book
 
 SOONER_REBOOT = Obstacle("node(s) reboot sooner than others on host", True)
+_MAX_CURSORS = 1024
 
 
 class Sifted(NamedTuple):
@@ -28,7 +30,8 @@ class Sifter:
         self._table = fit.table
         self._strategies = strategies
         self._shortlist = shortlist
-        self._cursor = np.uint32(0)
+        # One for each set of nodes: callers that shared one could fall into step, and miss some nodes.
+        self._cursors: LRUCache[int, int] = LRUCache(_MAX_CURSORS)
 
     def sift(self, applicant: Applicant, book: Book | None, rows: Rows) -> Sifted:
         passing = np.empty(len(rows), np.bool_)
@@ -63,16 +66,18 @@ class Sifter:
         return tiers is None or not (applicant.blocks_reboot or np.count_nonzero(tiers != tiers[0]))
 
     def _next_in_turn(self, applicant: Applicant, book: Book | None, rows: Rows, passing: Mask) -> Mask:
-        """The passing nodes that come next on the ring. The next shortlist starts where this one ends."""
+        """The passing nodes that come next on the ring. Their next shortlist starts where this one ends."""
         positions = passing.nonzero()[0]
         rows_passing = rows.take(positions)
         lots = self._table.lot.take(rows_passing)
-        distance: NDArray[Any] = lots - self._cursor
+        # The sum names the set, and is as good a place as any for its first turn.
+        which = int(lots.sum(dtype=np.uint32))
+        distance: NDArray[Any] = lots - np.uint32(self._cursors.get(which, which))
         # Each untolerated soft taint puts a node a whole lap behind.
         if (soft := self._table.bearings(applicant.tolerations, book, rows_passing).soft) is not None:
             distance = distance + (soft << 32)
         nearest = distance.argpartition(self._shortlist)
-        self._cursor = lots[nearest[self._shortlist]]
+        self._cursors[which] = int(lots[nearest[self._shortlist]])
         chosen = np.zeros(len(rows), np.bool_)
         chosen[positions.take(nearest[: self._shortlist])] = True
         return chosen

@@ -20,6 +20,15 @@ def test_the_shortlist_rotates_so_that_every_node_gets_the_same_turns(world):
     assert Counter(name for each in lists for name in each) == dict.fromkeys(NAMES, 2)
 
 
+@pytest.mark.parametrize("others", [NAMES[:111], NAMES[200:400], NAMES[325:], NAMES[150:]])
+def test_it_rotates_for_each_of_two_callers_that_alternate(world, others):
+    seen, seen_by_other = set(), set()
+    for _ in range(3):
+        seen.update(world.filter(pod("p"), NAMES[:300])["NodeNames"])
+        seen_by_other.update(world.filter(pod("p"), others)["NodeNames"])
+    assert (seen, seen_by_other) == (set(NAMES[:300]), set(others))
+
+
 @pytest.mark.parametrize("zone_of", [lambda index: index % 3, lambda index: index // 150])
 def test_each_shortlist_covers_the_zones_however_nodes_are_ordered(world, zone_of):
     for _ in range(9):
