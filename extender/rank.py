@@ -83,7 +83,9 @@ class Ranker:
 
 def _banded(cost: NDArray[np.float64], tiers: NDArray[Any]) -> Rows:
     """Give each tier a band of the scale, so that load decides only within a tier."""
-    distinct = np.unique(tiers)
-    width = max(1, (TOP_SCORE + 1) // len(distinct))
-    off: Rows = distinct.searchsorted(tiers) * width + (cost * (width - 1)).astype(np.intp)
+    # Several times as fast as `np.unique`.
+    ordered = np.sort(tiers)
+    bounds = ordered[:-1].compress(ordered[1:] != ordered[:-1])
+    width = max(1, (TOP_SCORE + 1) // (len(bounds) + 1))
+    off: Rows = bounds.searchsorted(tiers) * width + (cost * (width - 1)).astype(np.intp)
     return np.minimum(off, TOP_SCORE)

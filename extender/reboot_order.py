@@ -7,18 +7,18 @@ from extender.applicant import Applicant, Avoidance
 from extender.table import Mask, Rows, Table
 from syncer.facts import RebootLevel
 
-_LATEST = 1 << 36
-
 
 def keep_best_group(table: Table, applicant: Applicant, rows: Rows, passing: Mask) -> Mask | None:
     """Note the best group that has a passing node. Return the passing nodes outside it, if any."""
     if applicant.avoidance is Avoidance.OFF:
         return None
     applicant.offered_level = RebootLevel.CLEAN
-    if not table.rebooting or not np.count_nonzero(passing):
+    if not table.rebooting:
         return None
     levels = table.reboot_level.take(rows)
-    offered = levels[passing]
+    if not np.count_nonzero(np.logical_and(levels, passing)):
+        return None
+    offered = levels.compress(passing)
     applicant.offered_level = best = int(offered[offered.argmin()])
     worse: Mask = passing & (levels > best)
     if best and applicant.blocks_reboot:
@@ -33,13 +33,11 @@ def tiers(table: Table, applicant: Applicant, rows: Rows) -> NDArray[np.int64] |
     """A number below 2**48 for each node, lower being better, or None if all are clean."""
     if not table.rebooting or applicant.avoidance is Avoidance.OFF:
         return None
-    levels = table.reboot_level.take(rows)
-    if not np.count_nonzero(levels):
+    order = table.reboot_order.take(rows)
+    if not np.count_nonzero(order):
         return None
-    # A reboot with no known time may come at any moment, so it counts as the earliest.
-    order = (levels.astype(np.int64) << 40) + (_LATEST - table.reboot_due.take(rows))
     if applicant.blocks_reboot:
-        order += ((levels > 0) & ~table.reboot_blocked.take(rows)).astype(np.int64) << 38
+        order += ((order > 0) & ~table.reboot_blocked.take(rows)).astype(np.int64) << 38
     return order
 
 

@@ -23,7 +23,6 @@ from syncer.accounts import NodeAccount
 from syncer.book import Book
 from syncer.facts import NodeFacts
 from syncer.ledger import Ledger
-from syncer.quantity import MAX_AMOUNT
 from syncer.size import HostPort
 from syncer.taints import Toleration
 
@@ -36,6 +35,7 @@ _CPU_SHARE, _MEMORY_SHARE, _PODS_SHARE = 0.45, 0.45, 0.1
 _BACKLOG = 1024
 # While nodes come and go, the index of names is rebuilt at most this often.
 _INDEX_SECONDS = 1.0
+_LATEST = 1 << 36
 _ABSENT = np.intp(0).tobytes()
 
 
@@ -48,7 +48,8 @@ class Table:
         # Per row: the load now, and the load that one more millicore and one more byte add.
         self.load = np.array([[1.0, 0.0, 0.0]])
         self.reboot_level = np.zeros(1, np.int8)
-        self.reboot_due = np.zeros(1, np.int64)
+        # Lower is better: 0 for a clean node, then by level, then the later reboot first.
+        self.reboot_order = np.zeros(1, np.int64)
         self.reboot_blocked = np.zeros(1, np.bool_)
         self.rebooting: set[int] = set()
         # A fixed place in a ring, unrelated to zones and to the order of a request.
@@ -136,7 +137,9 @@ class Table:
         reboot = account.reboot
         if reboot.level or row in self.rebooting:
             self.reboot_level[row] = reboot.level
-            self.reboot_due[row] = max(0, min(reboot.due or 0, MAX_AMOUNT >> 28)) if reboot.level else 0
+            # A reboot with no known time may come at any moment, so it counts as the earliest.
+            due = max(0, int(min(reboot.due or 0, _LATEST)))
+            self.reboot_order[row] = reboot.level and (reboot.level << 40) + _LATEST - due
             self.reboot_blocked[row] = reboot.blocked
             (self.rebooting.add if reboot.level else self.rebooting.discard)(row)
 
@@ -201,7 +204,7 @@ class Table:
         self._describe(row, None)
         self._set_ports(row, frozenset())
         self.rebooting.discard(row)
-        self.reboot_level[row] = self.reboot_due[row] = self.reboot_blocked[row] = 0
+        self.reboot_level[row] = self.reboot_order[row] = self.reboot_blocked[row] = 0
         self.names[row] = ""
         del self.row_of[name], self._packed_row_of[name]
         self._spare.append(row)
