@@ -1,10 +1,13 @@
 """A pod that asks for a place, as fit and rank need it."""
 
+from collections.abc import Callable
 from enum import Enum
 from functools import reduce
 from itertools import pairwise
+from typing import TypeVar
 
-from msgspec import Struct
+from cachetools import FIFOCache
+from msgspec import Struct, msgpack
 
 from syncer.book import Book
 from syncer.facts import RebootLevel, TenantPod, read_tenant_pod
@@ -19,6 +22,10 @@ AVOIDANCE = "hostfit.io/reboot-avoidance"
 TOP_SCORE = 10
 MAX_ENTRIES = 1000
 _MANY_TERMS = 32
+_MAX_NAMESPACE = 63
+_USUAL_BYTES = 2048
+
+Entry = TypeVar("Entry")
 
 
 class BadRequest(Exception):
@@ -53,6 +60,8 @@ def applicant_from(pod: Pod, ledger: Ledger, book: Book | None = None) -> Applic
         > MAX_ENTRIES
     ):
         raise BadRequest(f"Pod.spec has more than {MAX_ENTRIES} containers, initContainers or tolerations")
+    if len(metadata.namespace) > _MAX_NAMESPACE:
+        raise BadRequest(f"Pod.metadata.namespace is over {_MAX_NAMESPACE} characters")
     footprint = footprint_of(pod)
     try:
         size = book.size_of(footprint, metadata.namespace) if book else size_of(footprint)
@@ -80,6 +89,17 @@ def applicant_from(pod: Pod, ledger: Ledger, book: Book | None = None) -> Applic
         if affinity.node_affinity and affinity.node_affinity.preferred:
             applicant.top_score = _top_score_below(affinity.node_affinity.preferred)
     return applicant
+
+
+def shelf_of(count: int, applicant_of: Callable[[Entry], Applicant]) -> FIFOCache[str, Entry]:
+    """Keeps the newest `count` pods of the usual size, and fewer large ones."""
+
+    def weight(entry: Entry) -> int:
+        applicant = applicant_of(entry)
+        packed = msgpack.encode((applicant.pod, applicant.tolerations, applicant.controller))
+        return min(1 + len(packed) // _USUAL_BYTES, count)
+
+    return FIFOCache(count, getsizeof=weight)
 
 
 def _top_score_below(terms: list[WeightedTerm]) -> int:

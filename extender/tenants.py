@@ -8,7 +8,7 @@ from typing import Any
 
 from cachetools import FIFOCache
 
-from extender.applicant import Applicant
+from extender.applicant import Applicant, shelf_of
 from extender.takeover import catch_up
 from syncer.book import Book
 from syncer.client import Client
@@ -35,7 +35,7 @@ class Tenant:
         self.client = Client(credentials)
         self.watches = watch_tenant(self.client, book, stale_after)
         # Pods between filter and bind, by UID: a bind call carries no pod.
-        self.tickets: FIFOCache[str, Applicant] = FIFOCache(_MAX_TICKETS)
+        self.tickets: FIFOCache[str, Applicant] = shelf_of(_MAX_TICKETS, lambda applicant: applicant)
         self.caught_up_term = 0
         # When its scheduler last called filter, on the monotonic clock.
         self.last_called_at: float | None = None

@@ -11,13 +11,14 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import numpy as np
 
 from extender import metrics
-from extender.applicant import Applicant
+from extender.applicant import Applicant, shelf_of
 from extender.fit import Fit
 from extender.table import Mask, Rows
 from extender.tenants import Tenant, Tenants
@@ -55,7 +56,9 @@ class _Promise:
 
 @dataclass
 class _Queue:
-    parked: dict[str, Parked] = field(default_factory=dict)
+    parked: MutableMapping[str, Parked] = field(
+        default_factory=lambda: shelf_of(MAX_PARKED, attrgetter("applicant"))
+    )
     promises: dict[str, _Promise] = field(default_factory=dict)
     # A scheduler that ignores nudges gets them more and more slowly, until new room appears.
     ignored: int = 0
@@ -81,7 +84,7 @@ class Waker:
         self._slice_ends = 0.0
         fit.ledger.room_listeners.append(self._room_appeared)
 
-    def parked(self, tenant: str) -> dict[str, Parked]:
+    def parked(self, tenant: str) -> Mapping[str, Parked]:
         return self._queues[tenant].parked if tenant in self._queues else {}
 
     def candidates(self, parked: Parked) -> list[str]:
@@ -89,13 +92,11 @@ class Waker:
         return [name for row, name in enumerate(self._table.names) if name and parked.candidates >> row & 1]
 
     def park(self, tenant: Tenant, applicant: Applicant, rows: Rows) -> None:
-        queue = self._queues.setdefault(tenant.name, _Queue())
+        queue = self._queues.get(tenant.name) or self._queues.setdefault(tenant.name, _Queue())
         uid = applicant.pod.uid
         if queue.promises.pop(uid, None):
             queue.ignored = 0
             self._due.set()
-        if uid not in queue.parked and len(queue.parked) >= MAX_PARKED:
-            del queue.parked[next(iter(queue.parked))]
         asked = np.zeros(len(self._table.names), np.bool_)
         asked[rows] = True
         parked = queue.parked[uid] = Parked(applicant, _bits(asked), self._table.joins, self._clock())

@@ -8,6 +8,8 @@ Quantity = str | int | float
 NANO = 10**9
 MAX_AMOUNT = 2**63 - 1
 _MAX_LENGTH = 128
+# Kubernetes' own limit: a domain, a slash and a name.
+_MAX_RESOURCE_NAME = 317
 
 _FORM = re.compile(r"([+-]?)([0-9]*)(?:\.([0-9]*))?(?:[eE]([+-]?[0-9]+)|([KMGTPE]i|[numkMGTPE])?)")
 _POWER_OF_TEN = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
@@ -21,8 +23,8 @@ class InvalidQuantity(ValueError):
 @lru_cache(maxsize=4096)
 def parse_nanos(quantity: Quantity) -> int:
     """The amount in billionths, rounded up, and capped where Kubernetes caps it."""
-    text = str(quantity).strip()
-    form = _FORM.fullmatch(text) if len(text) <= _MAX_LENGTH else None
+    text = str(quantity)
+    form = _FORM.fullmatch(text.strip()) if len(text) <= _MAX_LENGTH else None
     if form is None or not (form[2] or form[3]):
         raise InvalidQuantity(f"{text[:_MAX_LENGTH]!r} is not a quantity such as 500m, 2 or 1.5Gi")
     sign, whole, fraction, exponent, suffix = form.groups("")
@@ -40,6 +42,8 @@ def parse_list(quantities: dict[str, Quantity] | None, field: str) -> dict[str, 
     """A resource list in billionths. An error names the entry under `field`."""
     amounts = {}
     for resource, quantity in (quantities or {}).items():
+        if len(resource) > _MAX_RESOURCE_NAME:
+            raise InvalidQuantity(f"{field}: a resource's name is over {_MAX_RESOURCE_NAME} characters")
         try:
             amounts[resource] = parse_nanos(quantity)
         except InvalidQuantity as error:

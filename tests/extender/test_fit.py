@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from extender import fit
@@ -27,7 +27,16 @@ def plain_verdict(world, wanted, name):
     )
 
 
-@seeded
+@pytest.fixture(params=["decoded", "indexed"])
+def either_path(request, monkeypatch):
+    """Only long requests use the index of names, unless it is forced."""
+    if request.param == "indexed":
+        monkeypatch.setattr("extender.protocol._INDEXED_BYTES", range(1 << 20))
+        monkeypatch.setattr("extender.table._INDEX_SECONDS", 0)
+
+
+@pytest.mark.usefixtures("either_path")
+@settings(seeded, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     generated.host_events,
     st.lists(generated.pod_options, min_size=1, max_size=3),

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.applicant import BadRequest
+from extender.candidates import Indexed
 from extender.name_index import NameIndex
+from extender.protocol import decode_nodes_args
 from hostfit.sandbox import node, pod
 from tests.world import World, seeded
 
@@ -59,7 +61,7 @@ def test_a_long_request_gets_the_same_answers_by_either_path_as_nodes_come_and_g
             for verb in (world.advice.filter, world.advice.prioritize):
                 spaced = request.replace(b'","ip', b'", "ip')
                 assert orjson.loads(verb(request)) == orjson.loads(verb(spaced))
-    assert world.fit.table.index().rows(memoryview(orjson.dumps(names))) is not None
+    assert isinstance(decode_nodes_args(request, world.fit.table)[1], Indexed)
 
 
 def test_a_long_list_of_known_names_counts_only_as_the_requests_own_node_names():
@@ -67,5 +69,7 @@ def test_a_long_list_of_known_names_counts_only_as_the_requests_own_node_names()
     advice, first = World(*map(node, names)).advice, {"Pod": pod("p"), "NodeNames": names[:1]}
     for key in ("Other", 'x,"NodeNames', "OtherNodeNames"):
         assert orjson.loads(advice.filter(orjson.dumps(first | {key: names})))["NodeNames"] == names[:1]
+    with pytest.raises(BadRequest):
+        advice.filter(orjson.dumps({"Pod": pod("p"), "NodeNames": names})[:-1] + b"]")
     with pytest.raises(BadRequest, match="truncated"):
         advice.filter(orjson.dumps(first | {"Inner": {"a": 1, "NodeNames": names}})[:-1])
