@@ -45,7 +45,7 @@ class Connection(asyncio.Protocol):
         self._port = port
         self._loop = asyncio.get_running_loop()
         self._expires = float("inf")
-        self._has_spoken = self._has_ended = self._is_lost = False
+        self._has_spoken = self._has_ended = self._is_garbled = self._is_lost = False
         # Seconds for which the caller has kept the server waiting, and for which it has been silent.
         self._waited = self._idle = 0.0
         self._pipelined = 0
@@ -54,7 +54,7 @@ class Connection(asyncio.Protocol):
 
     @property
     def is_receiving(self) -> bool:
-        return self._intake.is_midway or not self._has_spoken
+        return (self._intake.is_midway or not self._has_spoken) and not self._is_garbled
 
     @property
     def is_due(self) -> bool:
@@ -74,23 +74,24 @@ class Connection(asyncio.Protocol):
             port.roster.enter(self, certificate, lambda: self.drop("revoked", cause))
 
     def data_received(self, data: bytes) -> None:
+        if self._is_garbled:
+            return
         intake, self._has_spoken = self._intake, True
         try:
             intake.feed(data)
         except Malformed:
             self._port.report("malformed", self.name, "not valid HTTP")
-            if not (self._answering or self._has_ended):
-                reply = plain(400, "not valid HTTP/1.1, or too many headers", is_last=True)
-                self._wire.write(_head_of(reply) + reply.body)
-            self._has_ended = True
-            self._wire.close()
-            return
+            self._is_garbled = True
         self._pipelined = self._pipelined + len(data) if len(intake.queue) > 1 else 0
         if self._pipelined and (self._pipelined > _MAX_PIPELINED_BYTES or len(intake.queue) > _MAX_PIPELINED):
             self.drop("crowded", "too many pipelined requests")
-        elif intake.queue or self._has_ended:
+        elif intake.queue or self._has_ended or self._is_garbled:
             # In this same turn of the loop, but behind any watch event that arrived first.
             self._loop.call_soon(self._go_on)
+
+    def eof_received(self) -> None:
+        # With TLS, nothing else would show that writes have become pointless.
+        self._wire.close()
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -115,7 +116,7 @@ class Connection(asyncio.Protocol):
         elif self._answering is None:
             self._idle += seconds
             if self._idle > _IDLE_SECONDS:
-                self._wire.close()
+                self.close()
         if time.time() > self._expires:
             self.retiring = True
 
@@ -125,7 +126,8 @@ class Connection(asyncio.Protocol):
         self._wire.abort()
 
     def close(self) -> None:
-        """For a stop: gives up any answer under way, and sends what has been written."""
+        """Gives up any answer under way, and sends what has been written."""
+        self._has_ended = True
         if self._answering:
             self._answering.cancel()
         self._wire.close()
@@ -139,6 +141,7 @@ class Connection(asyncio.Protocol):
             intake.close()
             self._port.forget(self)
             return
+        self._has_ended |= self._wire.is_closing()
         if intake.queue and not self._has_ended:
             request, self._waited, self._idle = intake.queue[0], 0, 0
             try:
@@ -151,28 +154,44 @@ class Connection(asyncio.Protocol):
                 return
             self._wire.write(self._begin(request, reply) + reply.body)
             intake.release(intake.queue.popleft())
+        if not intake.queue:
+            self._pipelined = 0
+        if self._is_garbled:
+            if not self._has_ended:
+                reply = plain(400, "not valid HTTP/1.1, or past a limit on headers or chunks", is_last=True)
+                self._wire.write(_head_of(reply) + reply.body)
+            self.close()
         # Closing while a refused body still arrives would reset the connection, and lose the reply.
-        if self._has_ended and not intake.is_midway:
-            self._wire.close()
+        elif self._has_ended and not intake.is_midway:
+            self.close()
 
     async def _answer_in_time(self, request: Request, coming: Reply | Awaitable[Reply]) -> None:
-        """The request stays counted until the caller has read the reply, which one write would not ensure."""
         try:
-            reply = coming if isinstance(coming, Reply) else await coming
-        except Exception:
-            reply = _crashed()
+            try:
+                reply = coming if isinstance(coming, Reply) else await coming
+            except Exception:
+                reply = _crashed()
+            await self._write_in_slices(request, reply)
+        except BaseException:
+            self._has_ended = True
+            raise
+        finally:
+            self._intake.release(self._intake.queue.popleft())
+            self._answering = None
+            self._go_on()
+
+    async def _write_in_slices(self, request: Request, reply: Reply) -> None:
+        """Keeps the request counted until the caller has read the reply, which a single write would not."""
         head = self._begin(request, reply)
         self._waited -= len(reply.body) / self._port.limits.slowest_rate
         for start in range(0, len(reply.body) or 1, _REPLY_SLICE):
+            if start:
+                await asyncio.sleep(0)
             await self._writable.wait()
-            if self._wire.is_closing():
-                self._has_ended = True
-                break
+            if self._is_lost or self._wire.is_closing():
+                return
             self._wire.write(head + reply.body[start : start + _REPLY_SLICE])
             head = b""
-        self._intake.release(self._intake.queue.popleft())
-        self._answering = None
-        self._go_on()
 
     def _begin(self, request: Request, reply: Reply) -> bytes:
         """Settle whether the connection ends with this reply, and give its head."""
@@ -187,7 +206,7 @@ class Connection(asyncio.Protocol):
 def _head_of(reply: Reply) -> bytes:
     end = b"Connection: close\r\n\r\n" if reply.is_last else b"\r\n"
     return b"%b%bContent-Length: %d\r\n%b" % (
-        _STATUS_LINES[reply.status],
+        _STATUS_LINES.get(reply.status) or _STATUS_LINES[502],
         reply.headers,
         len(reply.body),
         end,

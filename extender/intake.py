@@ -15,6 +15,8 @@ from extender.tls import REPLICA
 _UNCOUNTED = 64 << 10
 _MAX_HEADERS = 32
 _MAX_HEAD_BYTES = 256 << 10
+# Each chunk costs a call, so one read of tiny ones would hold up every other caller.
+_MAX_CHUNKS_PER_READ = 1024
 
 
 class Malformed(Exception):
@@ -32,7 +34,9 @@ class Intake:
         self._callers = callers
         self._limits = limits
         self._parser = httptools.HttpRequestParser(self)
-        self._head_bytes = 0
+        # What the parser has been given since the last byte of a body, and may be keeping.
+        self._unfinished = 0
+        self._chunks = self._header_count = self._head_bytes = 0
         self._target = b""
         self._headers: dict[bytes, bytes] = {}
         # The request whose body is arriving, unless it has been refused.
@@ -44,12 +48,17 @@ class Intake:
         return len(self._arriving.body) if self._arriving else 0
 
     def feed(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            raise Malformed from None
-        if self._head_bytes > _MAX_HEAD_BYTES:
+        self._unfinished += len(data)
+        self._chunks = 0
+        while data:
+            try:
+                self._parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._decline_upgrade() + data[upgrade.args[0] :]
+            except httptools.HttpParserError:
+                raise Malformed from None
+        if self._unfinished > _MAX_HEAD_BYTES:
             raise Malformed
 
     def release(self, request: Request) -> None:
@@ -65,13 +74,16 @@ class Intake:
 
     def on_message_begin(self) -> None:
         self.is_midway, self._target, self._headers = True, b"", {}
+        self._header_count = self._head_bytes = 0
 
     def on_url(self, part: bytes) -> None:
         self._target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers[name.lower()] = value
-        if len(self._headers) > _MAX_HEADERS:
+        self._header_count += 1
+        self._head_bytes += len(name) + len(value)
+        if self._header_count > _MAX_HEADERS or self._head_bytes > _MAX_HEAD_BYTES:
             raise Malformed
 
     def on_headers_complete(self) -> None:
@@ -91,7 +103,9 @@ class Intake:
             self._refuse(request, self._too_large())
 
     def on_body(self, part: bytes) -> None:
-        self._head_bytes = 0
+        self._unfinished, self._chunks = 0, self._chunks + 1
+        if self._chunks > _MAX_CHUNKS_PER_READ:
+            raise Malformed
         if (request := self._arriving) is None:
             return
         size = len(request.body) + len(part)
@@ -111,10 +125,19 @@ class Intake:
             )
 
     def on_message_complete(self) -> None:
-        self.is_midway, self._head_bytes = False, 0
+        self.is_midway, self._unfinished = False, 0
         if self._arriving is not None:
             self.queue.append(self._arriving)
             self._arriving = None
+
+    def _decline_upgrade(self) -> bytes:
+        """The parser skips the body after an offer to upgrade. Gives the head again without the offer."""
+        request = self.queue.pop()
+        if request.headers.pop(b"upgrade", None) is None:
+            raise Malformed
+        line = b"%b %b HTTP/%b" % (request.method, self._target, self._parser.get_http_version().encode())
+        self._parser = httptools.HttpRequestParser(self)
+        return b"\r\n".join([line, *map(b": ".join, request.headers.items()), b"\r\n"])
 
     def _too_large(self) -> Failure:
         limit = f"{self._limits.body / (1 << 20):g} MiB"

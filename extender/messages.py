@@ -17,7 +17,7 @@ class Failure(Exception):
         self.cause = cause
 
 
-class Request(Struct, gc=False):
+class Request(Struct):
     # The certificate's common name, or None where there is no TLS.
     identity: str | None
     # Whose limits it counts against.

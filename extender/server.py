@@ -56,7 +56,7 @@ class Router:
         try:
             name = _tenant_named(request, prefix, verb)
             if request.fault:
-                raise request.fault
+                return _failed(verb, request.fault)
             if verb in _ADVICE and not request.caller.must_wait:
                 tenant = None if name is None else self._ready_tenant(name)
                 if tenant or name is None:

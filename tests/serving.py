@@ -75,6 +75,14 @@ class Replica:
         with contextlib.closing(self.connect(context)) as connection:
             return ask(connection, path, body, **options)
 
+    def on_loop(self, function, *args):
+        """Call it in the server's own thread, and give its result."""
+
+        async def call():
+            return function(*args)
+
+        return asyncio.run_coroutine_threadsafe(call(), self.loop).result(30)
+
     def begin_stop(self):
         if self._thread.is_alive():
             self.loop.call_soon_threadsafe(self._stop.set)
@@ -96,7 +104,7 @@ class Replica:
         operations = Operations(host, self, self.started, self.routes, self.limits)
         router = Router(host, self, self, forwarder, operations)
         port = Port(router, self.limits, self.tls)
-        self.callers, self.roster = port.callers, port.roster
+        self.callers, self.roster, self.announce_stop = port.callers, port.roster, port.announce_stop
         async with port.serving(self.listener):
             self._started.set()
             await self._stop.wait()

@@ -1,9 +1,9 @@
 """Paths, callers' identities, forwarding, bounds and stopping, over real sockets."""
 
-import asyncio
 import contextlib
 import socket
 import ssl
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender import server
-from extender.limits import Caller, Limits, Seats
+from extender.limits import Limits, Seats
 from extender.messages import Reply
 from extender.port import DROPPED
 from extender.tls import REPLICA, Certificates, TlsError
@@ -96,7 +96,7 @@ class TestPaths:
     def test_a_request_that_is_not_http_stays_out_of_the_log(self, start, caplog):
         connection = start().connect()
         connection.sock.sendall(b"POST /filter HTTP/1.1\r\nAuthorization Bearer s3cret\r\n\r\n")
-        assert b" 400 " in connection.sock.recv(100)
+        assert b" 400 " in connection.sock.recv(1000) and is_hung_up(connection)
         assert "dropped a connection" in caplog.text and "s3cret" not in caplog.text
 
 
@@ -154,6 +154,16 @@ class TestIdentity:
         assert not ask(connection, "/filter").will_close
         monkeypatch.setattr(time, "time", lambda: tomorrow.timestamp() + 1)
         wait_until(lambda: ask(connection, "/filter").will_close)
+
+    def test_a_registration_shuts_out_open_and_new_connections_of_another_certificate(self, start, authority):
+        replica, a = start(authority.replica()), authority.client("a")
+        assert ask(connection := replica.connect(a), "/filter").status == 200
+        replica.on_loop(replica.roster.register, {"a": "an ID that its certificate lacks"})
+        assert is_hung_up(connection)
+        with pytest.raises(OSError):
+            replica.call("/filter", context=a)
+        assert replica.call("/filter", context=authority.client("b")).status == 200
+        wait_until(lambda: not replica.on_loop(replica.roster.expiries), "b has left the roster")
 
     def test_half_renewed_files_change_nothing_and_are_reported_once(self, authority, caplog):
         files, renewed = authority.replica(), authority.replica()
@@ -288,12 +298,15 @@ class TestBounds:
         replica.may_bind.set()
         wait_until(is_served)
 
-    def test_unfinished_handshakes_are_bounded_and_end(self, start, authority):
-        replica, before = start(authority.replica(), handshakes=2, patience=2), dropped("crowded")
+    def test_unfinished_handshakes_give_way_to_newer_ones(self, start, authority):
+        replica, before = start(authority.replica(), handshakes=2, patience=600), dropped("crowded")
         silent = [replica.connect() for _ in range(3)]
         wait_until(lambda: dropped("crowded") == before + 1)
         assert replica.call("/filter", context=authority.client("a")).status == 200
-        assert all(map(is_hung_up, silent))
+        assert all(map(is_hung_up, silent[:2]))
+
+    def test_an_unfinished_handshake_ends(self, start, authority):
+        assert is_hung_up(start(authority.replica(), patience=0.3).connect())
 
     @pytest.mark.parametrize(
         "sent",
@@ -325,16 +338,28 @@ class TestBounds:
         stays(lambda: replica.callers.named("a").bytes == 16 * MIB or dropped("slow") > before, seconds=0.3)
         wait_until(lambda: dropped("slow") > before and not replica.callers.named("a").bytes)
 
-    async def test_a_caller_with_many_costly_requests_lets_another_in_between(self):
-        busy, other, order = Caller(turn=0.01), Caller(turn=0.01), []
+    def test_a_caller_with_many_costly_requests_lets_another_in_between(self, start, authority):
+        replica, all_are_sent = start(authority.replica(), turn=0), threading.Event()
+        connections = [(name, replica.connect(authority.client(name))) for name in "aaaab"]
+        for name, connection in connections:
+            ask(connection, f"/tenants/{name}/filter")
+        replica.calls.clear()
+        replica.loop.call_soon_threadsafe(all_are_sent.wait, 30)
+        for name, connection in connections:
+            connection.request("POST", f"/tenants/{name}/filter", b"{}")
+        all_are_sent.set()
+        assert all(answer(connection).status == 200 for _, connection in connections)
+        assert "b" in replica.calls[:3]
 
-        async def request(caller, name):
-            await caller.next_turn()
-            order.append(name)
-            caller.spend(0.006)
-
-        await asyncio.gather(*(request(busy, n) for n in range(6)), request(other, "other"))
-        assert order == [0, 1, "other", 2, 3, 4, 5]
+    @pytest.mark.parametrize(("name", "payer"), [(REPLICA, "b"), ("a", "a")])
+    def test_only_a_replica_can_charge_a_body_to_another_tenant(self, start, authority, name, payer):
+        replica = start(authority.replica())
+        caller, connection = replica.callers.named(payer), replica.connect(authority.client(name))
+        connection.putrequest("POST", "/filter")
+        connection.putheader("Hostfit-Forwarded", "b")
+        connection.putheader("Content-Length", str(MIB))
+        connection.endheaders(b" " * 100_000)
+        wait_until(lambda: caller.bytes == 100_000)
 
     @seeded
     @given(st.lists(st.tuples(st.sampled_from("abcd"), st.booleans())))
@@ -370,3 +395,22 @@ def test_a_stop_answers_what_is_under_way_and_what_is_still_arriving(start, monk
     assert [(reply.body, reply.will_close) for reply in replies] == [(b"[1]", True), (b" 2", True)]
     assert is_hung_up(idle)
     replica.wait_stopped()
+
+
+def test_a_stop_waits_for_a_bind_longer_than_for_a_request_to_arrive(start, monkeypatch):
+    monkeypatch.setattr("extender.port._ARRIVAL_SECONDS", 0)
+    monkeypatch.setattr("extender.port._DRAIN_SECONDS", 30)
+    replica = start()
+    replica.may_bind.clear()
+    (binding := replica.connect()).request("POST", "/tenants/a/bind", b"[1]")
+    wait_until(lambda: replica.calls)
+    replica.begin_stop()
+    stays(lambda: not replica.loop.is_closed(), seconds=0.4)
+    replica.may_bind.set()
+    assert answer(binding).body == b"[1]"
+
+
+def test_once_a_stop_is_announced_even_a_new_connection_gets_one_reply(start):
+    replica = start()
+    replica.on_loop(replica.announce_stop)
+    assert replica.call("/filter").will_close
