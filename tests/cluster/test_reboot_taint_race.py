@@ -22,8 +22,8 @@ async def test_a_taint_that_is_added_between_the_read_and_the_write_survives(hos
     plan.note("n")
 
     class Overtaken(Client):
-        async def call(self, method, *arguments):
-            found = await super().call(method, *arguments)
+        async def call(self, method, *arguments, **options):
+            found = await super().call(method, *arguments, **options)
             if method == "GET" and "taints" not in orjson.loads(found)["spec"]:
                 host.patch("nodes", "n", {"spec": {"taints": [taint("theirs")]}})
             return found
