@@ -100,7 +100,8 @@ async def under_load(run: Run) -> AsyncIterator[Row]:
                 for _ in run.rounds:
                     delays = []
                     async with hosts.churning(host, others):
-                        loading = asyncio.create_task(load.against(server, "filter", seconds=2))
+                        loading = asyncio.create_task(load.against(server, "filter", seconds=4))
+                        await asyncio.sleep(0.5)  # wrk is still starting.
                         while not loading.done():
                             await asyncio.sleep(0.002)
                             delays.append(await _delay_of_a_change(host.pods, probe, filler))

@@ -11,8 +11,9 @@ from contextlib import asynccontextmanager
 import orjson
 
 from bench import objects, servers
+from bench.metrics import Scrape
 from bench.replay import Replay, replay
-from bench.run import Run
+from bench.run import BenchError, Run
 from bench.servers import TENANT, Server
 
 EVENTS_PER_SECOND = 200
@@ -29,7 +30,9 @@ def with_room(count: int) -> list[str]:
 
 
 def nodes(count: int) -> Objects:
-    return {objects.node_name(index): orjson.dumps(objects.node(index)) for index in range(count)}
+    """Every other full node waits for a reboot, so avoidance is at work and filter still agrees with Go."""
+    made = (objects.node(index, waits_for_reboot=is_full(index) and index % 2 == 0) for index in range(count))
+    return {node["metadata"]["name"]: orjson.dumps(node) for node in made}
 
 
 def pods(node_count: int, per_node: int) -> Objects:
@@ -63,13 +66,21 @@ def uncopied_pods(node_count: int) -> Objects:
 
 
 @asynccontextmanager
-async def served(run: Run, its_nodes: Objects, its_pods: Objects) -> AsyncIterator[tuple[Replay, Server]]:
-    """A host, and hostfit with no shortlist serving one tenant of it that has holds."""
+async def served(
+    run: Run, its_nodes: Objects, its_pods: Objects, originals: Objects | None = None
+) -> AsyncIterator[tuple[Replay, Server]]:
+    """A host, and hostfit with no shortlist serving one tenant of it that has holds, and also `originals`."""
+    held = uncopied_pods(len(its_nodes))
     async with (
         cluster(run, its_nodes, its_pods) as host,
-        cluster(run, its_nodes, uncopied_pods(len(its_nodes))) as tenant,
+        cluster(run, its_nodes, held | (originals or {})) as tenant,
         servers.hostfit(run, host.kubeconfig, {TENANT: tenant.kubeconfig}, "--shortlist=0") as server,
     ):
+        metrics = Scrape((await server.get("/metrics")).decode())
+        if metrics.total("hostfit_holds") != len(held) or not metrics.total(
+            "hostfit_nodes", reboot="waiting"
+        ):
+            raise BenchError("hostfit does not show the holds and the waiting nodes that it was given")
         yield host, server
 
 

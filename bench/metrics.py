@@ -11,8 +11,9 @@ class Scrape:
     def __init__(self, text: str) -> None:
         self._samples = [each for family in text_string_to_metric_families(text) for each in family.samples]
 
-    def total(self, name: str) -> float:
-        return sum(sample.value for sample in self._samples if sample.name == name)
+    def total(self, name: str, **labels: str) -> float:
+        named = (sample for sample in self._samples if sample.name == name)
+        return sum(sample.value for sample in named if labels.items() <= sample.labels.items())
 
     def mean(self, histogram: str) -> float:
         return self.total(f"{histogram}_sum") / self.total(f"{histogram}_count")

@@ -9,6 +9,7 @@ from uuid import UUID
 import orjson
 
 from hostfit.sandbox import GPU, Json
+from syncer.facts import TWIN_OF
 
 ZONES = ("eu-west-1a", "eu-west-1b", "eu-west-1c")
 ZONE_LABEL = "topology.kubernetes.io/zone"
@@ -64,7 +65,7 @@ def _images() -> list[Json]:
     ]
 
 
-def node(index: int, *, gpus: int = 0, taints: Sequence[Json] = ()) -> Json:
+def node(index: int, *, gpus: int = 0, taints: Sequence[Json] = (), waits_for_reboot: bool = False) -> Json:
     name = node_name(index)
     room = {"cpu": str(NODE_CPUS), "memory": "128Gi", "ephemeral-storage": "500Gi", "pods": "110"}
     room |= {"hugepages-1Gi": "0", "hugepages-2Mi": "0"} | ({GPU: str(gpus)} if gpus else {})
@@ -76,6 +77,8 @@ def node(index: int, *, gpus: int = 0, taints: Sequence[Json] = ()) -> Json:
         "topology.kubernetes.io/region": "eu-west-1",
         ZONE_LABEL: ZONES[index % len(ZONES)],
     }
+    annotations = {"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
+    annotations |= {"weave.works/kured-reboot-in-progress": _TIME} if waits_for_reboot else {}
     health = {"MemoryPressure": "False", "DiskPressure": "False", "PIDPressure": "False", "Ready": "True"}
     times = {"lastHeartbeatTime": _TIME, "lastTransitionTime": _TIME}
     conditions = [
@@ -89,7 +92,7 @@ def node(index: int, *, gpus: int = 0, taints: Sequence[Json] = ()) -> Json:
             "resourceVersion": "1",
             "creationTimestamp": _TIME,
             "labels": labels,
-            "annotations": {"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
+            "annotations": annotations,
             "managedFields": [_managed_by("kubelet", {"labels": labels, "conditions": conditions})],
         },
         "spec": {"providerID": f"aws:///{labels[ZONE_LABEL]}/i-{_digest(name)[:17]}", "taints": list(taints)},
@@ -218,6 +221,13 @@ def running_pod(name: str, on: str, cpu: str = "250m", memory: str = "256Mi") ->
     values = {"name": name, "uid": uid_of(name), "container": _digest(name)}
     values |= {"node": on, "cpu": cpu, "memory": memory}
     return _running_template() % {key.encode(): value.encode() for key, value in values.items()}
+
+
+def twin_of(running: bytes, uid: str) -> bytes:
+    """A running pod as the host's copy of the tenant pod with that UID."""
+    return running.replace(
+        b'"annotations":{', b'"annotations":{"%b":"%b",' % (TWIN_OF.encode(), uid.encode()), 1
+    )
 
 
 def for_creation(kind: str, stored: Json) -> Json:

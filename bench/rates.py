@@ -33,6 +33,10 @@ async def _contenders(run: Run, count: int) -> AsyncIterator[Contenders]:
             mine, theirs = set(await ours[1].passing(pod, names)), set(await go.passing(pod, names))
             if not mine == theirs == set(hosts.with_room(count)):
                 raise BenchError(f"the two filters disagree on {count} nodes for a pod of {cpu} cpu")
+            for server in (ours[1], go):
+                scores = await server.ask("prioritize", {"Pod": pod, "NodeNames": names})
+                if not mine <= {entry["Host"] for entry in scores}:
+                    raise BenchError(f"prioritize leaves out some of {count} nodes that have room")
         yield {"hostfit": ours, "Go": (host, go)}
 
 

@@ -55,7 +55,14 @@ def first_eviction(policy: Path) -> Row:
                 sandbox.host.patch("nodes", f"n{index}", {"spec": {"taints": [taint("retired")]}})
                 next(each for _, each in watch if "deletionTimestamp" in each["metadata"])
                 delays.append((time.perf_counter() - start) * 1000)
-    return Row("New taint to first eviction", delays, "ms", at_most=1000, detail="real API servers")
+    return Row(
+        "New taint to first eviction",
+        delays,
+        "ms",
+        at_most=1000,
+        detail="real API servers",
+        worst_counts=True,
+    )
 
 
 def crowded_pods(node_count: int) -> hosts.Objects:

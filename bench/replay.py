@@ -63,6 +63,7 @@ class Collection:
         self.watches: set[asyncio.Queue[bytes | None]] = set()
         self._type = b'{"kind":"%s","apiVersion":"v1",' % kind if kind else b"{"
         self.version = 1
+        self.lists = 0
         self._recent: deque[tuple[int, bytes]] = deque(maxlen=10_000)
         self._snapshots: dict[str, tuple[int, list[bytes]]] = {}
 
@@ -102,6 +103,7 @@ class Collection:
     def page(self, request: web.BaseRequest) -> web.Response:
         start, selector = int(request.query.get("continue") or 0), request.query.get("fieldSelector", "")
         if start == 0:
+            self.lists += 1
             chosen = [body for body in self.objects.values() if not selector or _selected(body, selector)]
             self._snapshots[selector] = self.version, chosen
         version, listed = self._snapshots[selector]

@@ -30,7 +30,7 @@ def typical(samples: Sequence[float]) -> str:
 
 @dataclass(frozen=True)
 class Row:
-    """One measure, with a sample per round. Its median is held against the target."""
+    """One measure, with a sample per round. Its median is held against the target, or its worst."""
 
     measure: str
     samples: Sequence[float]
@@ -38,6 +38,8 @@ class Row:
     at_least: float | None = None
     at_most: float | None = None
     detail: str = ""
+    # For a target that no single sample may pass.
+    worst_counts: bool = False
 
     def cells(self) -> tuple[str, ...]:
         middle = median(self.samples)
@@ -46,7 +48,8 @@ class Row:
         if self.at_least is not None:
             target, met = f"≥ {number(self.at_least)}{unit}", "yes" if middle >= self.at_least else "no"
         elif self.at_most is not None:
-            target, met = f"≤ {number(self.at_most)}{unit}", "yes" if middle <= self.at_most else "no"
+            judged, note = (max(self.samples), ", each") if self.worst_counts else (middle, "")
+            target, met = f"≤ {number(self.at_most)}{unit}{note}", "yes" if judged <= self.at_most else "no"
         spread = (
             f"{number(min(self.samples))} to {number(max(self.samples))}" if len(self.samples) > 1 else ""
         )

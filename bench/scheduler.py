@@ -130,7 +130,7 @@ def _rows(outcomes: dict[str, list[Outcome]]) -> Iterator[Row]:
     for setup in (HOSTFIT, FULL_LIST, BINDING):
         against_plain = typical(ratios(rates[setup], rates[PLAIN]))
         detail = f"{typical(rates[setup])}/s, Go {typical(rates[GO])}/s; {against_plain}x no extender"
-        target = 1.5 if setup == HOSTFIT else None
+        target = None if setup == FULL_LIST else 1.5
         yield Row(f"Pods a second: {setup}", ratios(rates[setup], rates[GO]), "x Go", target, detail=detail)
     yield Row(f"Pods a second: {PLAIN}", rates[PLAIN], "pods/s")
     compared = (PLAIN, HOSTFIT, FULL_LIST, BINDING)
@@ -154,5 +154,10 @@ async def measure(run: Run) -> AsyncIterator[Row]:
     for row in _rows(outcomes):
         yield row
     yield Row(
-        f"A pod that fits one of {NODES:,} nodes is bound", needles, "s", at_most=2, detail="host replayed"
+        f"A pod that fits one of {NODES:,} nodes is bound",
+        needles,
+        "s",
+        at_most=2,
+        detail="host replayed",
+        worst_counts=True,
     )

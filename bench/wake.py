@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator
 
-from bench.report import Row, typical
+from bench.report import Row
 from bench.run import Run, pinned
 from hostfit.sandbox import Sandbox, node, pod, wait_until
 
@@ -27,5 +27,6 @@ async def measure(run: Run) -> AsyncIterator[Row]:
             sandbox.host.delete("pods", f"hog-{index}", grace=0)
             wait_until(lambda count=index: len(tenant.placements()) > count, "a pod is bound", interval=0.01)
             delays.append((time.perf_counter() - start) * 1000)
-    detail = f"median {typical(delays)} ms over {gpus} GPUs"
-    yield Row("GPU freed to parked pod bound: slowest", [max(delays)], "ms", at_most=1000, detail=detail)
+    yield Row(
+        "GPU freed to parked pod bound", delays, "ms", at_most=1000, detail=f"{gpus} GPUs", worst_counts=True
+    )

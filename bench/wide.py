@@ -17,6 +17,7 @@ from bench.report import Row, typical
 from bench.run import BenchError, Run
 from bench.servers import TENANT, Server, checked
 from hostfit.sandbox import GPU, Json, taint
+from syncer.facts import TWIN_OF
 
 NODES = 1_000
 NAMES = objects.node_names(NODES)
@@ -67,10 +68,8 @@ def _mixed_nodes() -> Iterator[Json]:
     """A quarter have GPUs, a quarter are kept for one team each, and one in seven waits for a reboot."""
     for index in range(NODES):
         taints = [taint("dedicated", value=f"team-{index // 4 % TEAMS}")] if index % 4 == 1 else []
-        node = objects.node(index, gpus=8 if index % 4 == 2 else 0, taints=taints)
-        if index % 7 == 0:
-            node["metadata"]["annotations"]["weave.works/kured-reboot-in-progress"] = "2025-03-14T09:26:53Z"
-        yield node
+        gpus = 8 if index % 4 == 2 else 0
+        yield objects.node(index, gpus=gpus, taints=taints, waits_for_reboot=index % 7 == 0)
 
 
 async def _pod_kinds(run: Run) -> AsyncIterator[Row]:
@@ -119,7 +118,7 @@ async def _preempt(run: Run) -> AsyncIterator[Row]:
     for name, _ in itertools.product(NAMES, range(8)):
         pod = objects.started(_new_pod("4", on=name))
         twin = objects.started(_new_pod("4", on=name))
-        twin["metadata"]["annotations"]["vcluster.loft.sh/object-uid"] = pod["metadata"]["uid"]
+        twin["metadata"]["annotations"][TWIN_OF] = pod["metadata"]["uid"]
         victims[name] = {"Pods": [{"UID": pod["metadata"]["uid"]}], "NumPDBViolations": 0}
         running.append(pod)
         twins.append(twin)

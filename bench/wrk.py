@@ -71,9 +71,9 @@ class Load:
             summary = await _summary(process)
         requests = summary["requests"]
         self._serial += requests + 2 * CONNECTIONS
-        # A refusal is a short reply with status 200, and would pass for speed.
-        if not requests or summary["bytes"] / requests < 0.9 * len(sample):
-            raise BenchError(f"{verb} gave shorter replies under load than before it")
+        # An error or a refusal of every node has status 200 too, but another length.
+        if not requests or not 0.9 < summary["bytes"] / requests / len(sample) < 1.1:
+            raise BenchError(f"{verb} gave replies of another length under load than before it")
         return Throughput(requests / summary["microseconds"] * 1e6, summary["p99"] / 1000)
 
 
