@@ -142,6 +142,7 @@ async def test_the_decision_is_checked_again_just_before_the_eviction(mishap):
         elif mishap == "other room":
             stage.host_pod("hog", cpu="4", node="new")
             stage.node(node("spare"))
+            stage.gates.advance(stage.now)
         elif mishap == "size":
             stage.resident("web-1", "old", "web", cpu="2")
         elif mishap == "pod":

@@ -132,3 +132,16 @@ async def test_a_pod_that_is_well_placed_never_enters_the_queue():
     async with stage.running():
         stage.workload("web", ["n"] * 2)
         assert not stage.engine.queue.entries
+
+
+async def test_the_replacement_of_a_linked_pod_that_is_bound_though_not_yet_ready():
+    stage = Stage(node("old", taints=RETIRED), node("new"), node("other"))
+    term = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
+    stage.workload("web", ["old", "new"], created=5)
+    stage.workload("db", ["old", "new"], affinity={"podAntiAffinity": {REQUIRED: [term]}})
+    stage.node(node("spare"))
+    async with stage.running():
+        assert stage.evicted == ["web-0"]
+        stage.replace("web-0", "web-2", ready=False)
+        await stage.tick()
+        assert stage.evicted == ["web-0", "db-0"]
