@@ -101,7 +101,7 @@ class Replica:
     async def _serve(self):
         self.loop, self._stop, self.tenants = asyncio.get_running_loop(), asyncio.Event(), self
         host, forwarder = SimpleNamespace(trouble=lambda: self.host_trouble), Forwarder(self.tls)
-        operations = Operations(host, self, self.started, self.routes, self.limits)
+        self.operations = operations = Operations(host, self, self.started, self.routes, self.limits)
         router = Router(host, self, self, forwarder, operations)
         port = Port(router, self.limits, self.tls)
         self.callers, self.roster, self.announce_stop = port.callers, port.roster, port.announce_stop

@@ -82,6 +82,14 @@ class TestPaths:
         replica.started.clear()
         assert [replica.call(path, method="GET").status for path in ("/readyz", "/healthz")] == [503, 200]
 
+    def test_a_replica_that_is_stopping_is_not_ready(self, start):
+        replica = start()
+        replica.operations.stopping = True
+        assert replica.call("/readyz", method="GET").status == 503
+
+    def test_a_probe_whose_body_was_refused_is_told_so(self, start):
+        assert start(body=100).call("/healthz", b" " * 101, method="GET").status == 413
+
     def test_operators_routes_take_get_and_post_with_small_bodies(self, start):
         async def echo(request):
             return Reply(200, request.header("Token").encode() + request.body)
@@ -338,7 +346,8 @@ class TestBounds:
         stays(lambda: replica.callers.named("a").bytes == 16 * MIB or dropped("slow") > before, seconds=0.3)
         wait_until(lambda: dropped("slow") > before and not replica.callers.named("a").bytes)
 
-    def test_a_caller_with_many_costly_requests_lets_another_in_between(self, start, authority):
+    @pytest.mark.parametrize("verb", ["filter", "bind"])
+    def test_a_caller_with_many_costly_requests_lets_another_in_between(self, start, authority, verb):
         replica, all_are_sent = start(authority.replica(), turn=0), threading.Event()
         connections = [(name, replica.connect(authority.client(name))) for name in "aaaab"]
         for name, connection in connections:
@@ -346,7 +355,7 @@ class TestBounds:
         replica.calls.clear()
         replica.loop.call_soon_threadsafe(all_are_sent.wait, 30)
         for name, connection in connections:
-            connection.request("POST", f"/tenants/{name}/filter", b"{}")
+            connection.request("POST", f"/tenants/{name}/{verb}", b"{}")
         all_are_sent.set()
         assert all(answer(connection).status == 200 for _, connection in connections)
         assert "b" in replica.calls[:3]
