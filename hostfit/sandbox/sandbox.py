@@ -48,7 +48,7 @@ class Sandbox:
             self.kubelet = Kubelet(self.host)
             stack.callback(self._close)
             for name in self._first_tenants:
-                self._launch(name)
+                self.add_tenant(name, wait=False)
             for cluster in self._clusters():
                 cluster.wait_ready()
             self._start_stand_ins()
@@ -66,12 +66,28 @@ class Sandbox:
         host_namespace: str = "",
         enforce_tolerations: Sequence[str] = (),
         vcluster_name: str = "",
+        wait: bool = True,
     ) -> Tenant:
-        """The host namespace and the vcluster's name default to the tenant's name."""
-        tenant = self._launch(name, lag, host_namespace, enforce_tolerations, vcluster_name)
-        tenant.wait_ready()
-        if self._stand_ins_on:
-            tenant.vcluster.start()
+        """The host namespace and the vcluster's name default to the tenant's name.
+
+        Without `wait`, only its API server is started.
+        """
+        if name in self.tenants:
+            raise ValueError(f"the sandbox already has a tenant {name}")
+        tenant = Tenant(name, self.directory / f"tenant-{next(self._serial)}-{name}", self.etcd)
+        tenant.vcluster = VCluster(
+            self.host,
+            tenant,
+            name=vcluster_name or name,
+            host_namespace=host_namespace or name,
+            lag=lag,
+            enforce_tolerations=enforce_tolerations,
+        )
+        self.tenants[name] = tenant
+        if wait:
+            tenant.wait_ready()
+            if self._stand_ins_on:
+                tenant.vcluster.start()
         return tenant
 
     def remove_tenant(self, name: str) -> None:
@@ -155,28 +171,6 @@ class Sandbox:
         for cluster in self._clusters():
             cluster.wipe()
         self._start_stand_ins()
-
-    def _launch(
-        self,
-        name: str,
-        lag: float = 0,
-        host_namespace: str = "",
-        enforce_tolerations: Sequence[str] = (),
-        vcluster_name: str = "",
-    ) -> Tenant:
-        if name in self.tenants:
-            raise ValueError(f"the sandbox already has a tenant {name}")
-        tenant = Tenant(name, self.directory / f"tenant-{next(self._serial)}-{name}", self.etcd)
-        tenant.vcluster = VCluster(
-            self.host,
-            tenant,
-            name=vcluster_name or name,
-            host_namespace=host_namespace or name,
-            lag=lag,
-            enforce_tolerations=enforce_tolerations,
-        )
-        self.tenants[name] = tenant
-        return tenant
 
     def _clusters(self) -> list[Cluster]:
         return [self.host, *self.tenants.values()]
