@@ -44,7 +44,7 @@ async def _alternate(
     run: Run, contenders: Contenders, load: Load, verb: str, churn_on: list[str] | None = None
 ) -> dict[str, list[Throughput]]:
     results: dict[str, list[Throughput]] = {name: [] for name in contenders}
-    for turn in range(run.size(5, 1)):
+    for turn in range(run.size(9, 1)):
         for name in sorted(contenders, reverse=turn % 2 == 1):
             host, server = contenders[name]
             async with hosts.churning(host, churn_on) if churn_on else nullcontext():

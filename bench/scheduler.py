@@ -147,7 +147,8 @@ async def measure(run: Run) -> AsyncIterator[Row]:
     outcomes: dict[str, list[Outcome]] = {setup: [] for setup in SETUPS}
     with pinned(*run.cores), Sandbox(stand_ins=False) as sandbox:
         sandbox.host.create_all(objects.for_creation("Node", objects.node(index)) for index in range(NODES))
-        for _ in run.rounds:
+        # A round lasts seconds, and the machine's speed can halve between two.
+        for _ in range(run.size(7, 1)):
             for setup in SETUPS:
                 outcomes[setup].append(await _drain_queue(run, sandbox, setup))
         needles = await _needles(run, sandbox.host)
