@@ -83,6 +83,15 @@ class Replica:
 
         return asyncio.run_coroutine_threadsafe(call(), self.loop).result(30)
 
+    @contextlib.contextmanager
+    def paused(self):
+        """All that is sent meanwhile is read in one turn of its loop."""
+        stands, may_go_on = threading.Event(), threading.Event()
+        self.loop.call_soon_threadsafe(lambda: (stands.set(), may_go_on.wait(30)))
+        assert stands.wait(30)
+        yield
+        may_go_on.set()
+
     def begin_stop(self):
         if self._thread.is_alive():
             self.loop.call_soon_threadsafe(self._stop.set)

@@ -5,7 +5,6 @@ import contextlib
 import gc
 import re
 import socket
-import threading
 
 import pytest
 from hypothesis import given
@@ -181,7 +180,7 @@ def test_a_body_that_turns_out_too_large_stops_counting_at_once():
 
 
 def test_an_event_that_arrived_first_is_applied_before_the_request(start):
-    replica, both_are_sent = start(), threading.Event()
+    replica = start()
     ask(connection := replica.connect(), "/filter")
 
     async def watch(wire):
@@ -194,11 +193,10 @@ def test_an_event_that_arrived_first_is_applied_before_the_request(start):
     with ours:
         asyncio.run_coroutine_threadsafe(watch(theirs), replica.loop)
         wait_until(lambda: replica.calls == ["watching"])
-        replica.loop.call_soon_threadsafe(lambda: (replica.calls.clear(), both_are_sent.wait(30)))
-        wait_until(lambda: not replica.calls)
-        ours.sendall(b"event")
-        connection.sock.sendall(post(b"/tenants/a/filter", b"{}"))
-        both_are_sent.set()
+        replica.calls.clear()
+        with replica.paused():
+            ours.sendall(b"event")
+            connection.sock.sendall(post(b"/tenants/a/filter", b"{}"))
         wait_until(lambda: len(replica.calls) == 2)
     assert replica.calls == [b"event", "a"]
 

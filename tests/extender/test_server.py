@@ -3,7 +3,6 @@
 import contextlib
 import socket
 import ssl
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -348,15 +347,14 @@ class TestBounds:
 
     @pytest.mark.parametrize("verb", ["filter", "bind"])
     def test_a_caller_with_many_costly_requests_lets_another_in_between(self, start, authority, verb):
-        replica, all_are_sent = start(authority.replica(), turn=0), threading.Event()
+        replica = start(authority.replica(), turn=0)
         connections = [(name, replica.connect(authority.client(name))) for name in "aaaab"]
         for name, connection in connections:
             ask(connection, f"/tenants/{name}/filter")
         replica.calls.clear()
-        replica.loop.call_soon_threadsafe(all_are_sent.wait, 30)
-        for name, connection in connections:
-            connection.request("POST", f"/tenants/{name}/{verb}", b"{}")
-        all_are_sent.set()
+        with replica.paused():
+            for name, connection in connections:
+                connection.request("POST", f"/tenants/{name}/{verb}", b"{}")
         assert all(answer(connection).status == 200 for _, connection in connections)
         assert "b" in replica.calls[:3]
 
