@@ -1,12 +1,9 @@
 """A pod that asks for a place, as fit and rank need it."""
 
-from collections.abc import Callable
 from enum import Enum
 from functools import reduce
 from itertools import pairwise
-from typing import TypeVar
 
-from cachetools import FIFOCache
 from msgspec import Struct, msgpack
 
 from syncer.book import Book
@@ -24,8 +21,6 @@ MAX_ENTRIES = 1000
 _MANY_TERMS = 32
 _MAX_NAMESPACE = 63
 _USUAL_BYTES = 2048
-
-Entry = TypeVar("Entry")
 
 
 class BadRequest(Exception):
@@ -51,6 +46,11 @@ class Applicant(Struct, gc=False):
     top_score: int = TOP_SCORE
     # The reboot group that filter offered. Bind refuses a node that has since dropped below it.
     offered_level: int = RebootLevel.IMMINENT
+
+    @property
+    def weight(self) -> int:
+        """For how many pods of the usual size it counts where it is kept."""
+        return 1 + len(msgpack.encode((self.pod, self.tolerations, self.controller))) // _USUAL_BYTES
 
 
 def applicant_from(pod: Pod, ledger: Ledger, book: Book | None = None) -> Applicant:
@@ -89,17 +89,6 @@ def applicant_from(pod: Pod, ledger: Ledger, book: Book | None = None) -> Applic
         if affinity.node_affinity and affinity.node_affinity.preferred:
             applicant.top_score = _top_score_below(affinity.node_affinity.preferred)
     return applicant
-
-
-def shelf_of(count: int, applicant_of: Callable[[Entry], Applicant]) -> FIFOCache[str, Entry]:
-    """Keeps the newest `count` pods of the usual size, and fewer large ones."""
-
-    def weight(entry: Entry) -> int:
-        applicant = applicant_of(entry)
-        packed = msgpack.encode((applicant.pod, applicant.tolerations, applicant.controller))
-        return min(1 + len(packed) // _USUAL_BYTES, count)
-
-    return FIFOCache(count, getsizeof=weight)
 
 
 def _top_score_below(terms: list[WeightedTerm]) -> int:

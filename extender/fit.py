@@ -206,4 +206,4 @@ class _Many:
 
     def free(self, resource: str) -> Any:
         column = self._table.free.get(resource)
-        return np.zeros(len(self._rows), np.int64) if column is None else column.take(self._rows)
+        return np.zeros(len(self._rows), np.int64) if column is None else column[self._rows]

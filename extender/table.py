@@ -36,7 +36,6 @@ _BACKLOG = 1024
 # While nodes come and go, the index of names is rebuilt at most this often.
 _INDEX_SECONDS = 1.0
 _LATEST = 1 << 36
-_ABSENT = np.intp(0).tobytes()
 
 
 class Table:
@@ -61,7 +60,6 @@ class Table:
         self.score_text = np.full((1, TOP_SCORE + 1), "", object)
         self.port_rows: dict[tuple[str, int], dict[str, set[int]]] = {}
         self.row_of: dict[str, int] = {}
-        self._packed_row_of: dict[str, bytes] = {}
         self._facts: dict[int, NodeFacts] = {}
         self._ports: dict[int, frozenset[HostPort]] = {}
         self._offering: Counter[str] = Counter()
@@ -77,7 +75,7 @@ class Table:
         """The rows of these nodes, with every column up to date."""
         if self._changed:
             self.refresh()
-        return np.frombuffer(b"".join(map(self._packed_row_of.get, names, repeat(_ABSENT))), np.intp)
+        return np.fromiter(map(self.row_of.get, names, repeat(0)), np.intp, len(names))
 
     def index(self) -> NameIndex | None:
         """The index of the present names, unless it was rebuilt a moment ago and is out of date again."""
@@ -188,7 +186,6 @@ class Table:
             if row == len(self.lot):
                 self._grow()
         self.row_of[name] = row
-        self._packed_row_of[name] = np.intp(row).tobytes()
         self.joins += 1
         self._index = None
         self.joined[row] = self.joins
@@ -206,7 +203,7 @@ class Table:
         self.rebooting.discard(row)
         self.reboot_level[row] = self.reboot_order[row] = self.reboot_blocked[row] = 0
         self.names[row] = ""
-        del self.row_of[name], self._packed_row_of[name]
+        del self.row_of[name]
         self._spare.append(row)
         self._index = None
 

@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from cachetools import FIFOCache
-
-from extender.applicant import Applicant, shelf_of
+from extender.applicant import Applicant
 from extender.takeover import catch_up
 from syncer.book import Book
 from syncer.client import Client
@@ -22,10 +21,21 @@ log = logging.getLogger(__name__)
 
 # How long a new leader's binds wait for the slowest tenant.
 GRACE = 10.0
-_MAX_TICKETS = 2048
+_MAX_TICKETS, _MAX_TICKET_WEIGHT = 2048, 8
 _SWEEP_SECONDS = 1.0
 
 Duty = Callable[["Tenant"], Coroutine[Any, Any, None]]
+
+
+class Tickets(OrderedDict[str, Applicant]):
+    """Pods between filter and bind, by UID. A bind call carries no pod, and without a ticket it reads one."""
+
+    # cachetools would add a tenth to a small request's time.
+    def keep(self, applicant: Applicant) -> None:
+        if applicant.weight <= _MAX_TICKET_WEIGHT:
+            self[applicant.pod.uid] = applicant
+            if len(self) > _MAX_TICKETS:
+                self.popitem(last=False)
 
 
 class Tenant:
@@ -34,8 +44,7 @@ class Tenant:
         self.book = book
         self.client = Client(credentials)
         self.watches = watch_tenant(self.client, book, stale_after)
-        # Pods between filter and bind, by UID: a bind call carries no pod.
-        self.tickets: FIFOCache[str, Applicant] = shelf_of(_MAX_TICKETS, lambda applicant: applicant)
+        self.tickets = Tickets()
         self.caught_up_term = 0
         # When its scheduler last called filter, on the monotonic clock.
         self.last_called_at: float | None = None

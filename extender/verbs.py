@@ -64,7 +64,7 @@ class TenantVerbs:
             advice.table.refresh()
         sifted = advice.sifter.sift(applicant, book, candidates.rows)
         if sifted.passed:
-            tenant.tickets[applicant.pod.uid] = applicant
+            tenant.tickets.keep(applicant)
             self.waker.unpark(tenant, applicant.pod.uid)
         else:
             _count_refusal(sifted, advice.table)

@@ -13,12 +13,12 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 import numpy as np
+from cachetools import FIFOCache
 
 from extender import metrics
-from extender.applicant import Applicant, shelf_of
+from extender.applicant import Applicant
 from extender.fit import Fit
 from extender.table import Mask, Rows
 from extender.tenants import Tenant, Tenants
@@ -57,7 +57,7 @@ class _Promise:
 @dataclass
 class _Queue:
     parked: MutableMapping[str, Parked] = field(
-        default_factory=lambda: shelf_of(MAX_PARKED, attrgetter("applicant"))
+        default_factory=lambda: FIFOCache(MAX_PARKED, getsizeof=lambda parked: parked.applicant.weight)
     )
     promises: dict[str, _Promise] = field(default_factory=dict)
     # A scheduler that ignores nudges gets them more and more slowly, until new room appears.

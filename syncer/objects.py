@@ -151,4 +151,4 @@ def version_number(resource_version: str) -> int:
 
 
 def is_true(conditions: list[Condition] | None, kind: str) -> bool:
-    return any(condition.type == kind and condition.status == "True" for condition in conditions or ())
+    return conditions is not None and any(each.type == kind and each.status == "True" for each in conditions)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from extender.applicant import BadRequest, shelf_of
+from extender.applicant import BadRequest
+from extender.tenants import Tickets
 from hostfit.sandbox import node, pod, taint
 from syncer import quantity, size
 from tests.world import World
@@ -20,15 +21,12 @@ def test_a_stream_of_new_shapes_fills_each_cache_and_then_stops():
     assert all(1000 < count < 9000 for count in kept), kept
 
 
-def test_large_pods_take_more_of_a_shelf():
-    world, shelf = World(), shelf_of(10, lambda applicant: applicant)
-    for serial in range(12):
-        shelf[serial] = world.applicant(cpu="1")
-    assert sorted(shelf) == list(range(2, 12))
-    shelf["large"] = world.applicant(tolerations=[{"key": "k", "value": "x" * 15_000}])
-    assert set(shelf) == {10, 11, "large"}
-    shelf["huge"] = world.applicant(tolerations=[{"key": "k", "value": "x" * 100_000}])
-    assert set(shelf) == {"huge"}
+def test_tickets_are_kept_for_the_newest_pods_and_for_none_that_is_huge():
+    world, tickets = World(), Tickets()
+    for serial in range(2050):
+        tickets.keep(world.applicant(f"p{serial}", cpu="1"))
+    tickets.keep(world.applicant("huge", tolerations=[{"key": "k", "value": "x" * 20_000}]))
+    assert list(tickets) == [f"p{serial}" for serial in range(2, 2050)]
 
 
 @pytest.mark.parametrize(

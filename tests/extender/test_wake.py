@@ -162,3 +162,11 @@ async def test_a_first_pod_that_waits_for_a_margin_is_woken_once_the_namespace_i
     assert await scene.round() == []
     tenant.book.register(Registration("c"))
     assert await scene.round() == ["c1"]
+
+
+def test_a_large_pod_takes_the_place_of_several_that_were_parked_before(scene, monkeypatch):
+    monkeypatch.setattr(wake, "MAX_PARKED", 10)
+    scene.park(*(f"a{serial}" for serial in range(12)))
+    assert list(scene.waker.parked("a")) == [f"a{serial}" for serial in range(2, 12)]
+    scene.park("a-large", tolerations=[{"key": "k", "value": "x" * 15_000}])
+    assert list(scene.waker.parked("a")) == ["a10", "a11", "a-large"]
