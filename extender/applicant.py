@@ -9,6 +9,7 @@ from msgspec import Struct, msgpack
 from syncer.book import Book
 from syncer.facts import RebootLevel, TenantPod, read_tenant_pod
 from syncer.footprint import footprint_of
+from syncer.host_rules import MAX_NAMESPACE
 from syncer.ledger import Ledger
 from syncer.objects import Pod, WeightedTerm
 from syncer.quantity import InvalidQuantity
@@ -19,7 +20,6 @@ AVOIDANCE = "hostfit.io/reboot-avoidance"
 TOP_SCORE = 10
 MAX_ENTRIES = 1000
 _MANY_TERMS = 32
-_MAX_NAMESPACE = 63
 _USUAL_BYTES = 2048
 
 
@@ -60,8 +60,8 @@ def applicant_from(pod: Pod, ledger: Ledger, book: Book | None = None) -> Applic
         > MAX_ENTRIES
     ):
         raise BadRequest(f"Pod.spec has more than {MAX_ENTRIES} containers, initContainers or tolerations")
-    if len(metadata.namespace) > _MAX_NAMESPACE:
-        raise BadRequest(f"Pod.metadata.namespace is over {_MAX_NAMESPACE} characters")
+    if len(metadata.namespace) > MAX_NAMESPACE:
+        raise BadRequest(f"Pod.metadata.namespace is over {MAX_NAMESPACE} characters")
     footprint = footprint_of(pod)
     try:
         size = book.size_of(footprint, metadata.namespace) if book else size_of(footprint)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import ssl
 import time
 from collections.abc import Awaitable
 from http import HTTPStatus
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, cast
 
 from extender.intake import Intake, Malformed
 from extender.messages import Reply, Request, plain
-from extender.tls import common_name
+from extender.tls import common_name, expiry_of
 
 if TYPE_CHECKING:
     from extender.port import Port
@@ -66,7 +65,7 @@ class Connection(asyncio.Protocol):
         if transport.get_extra_info("sslcontext") is not None:
             certificate = transport.get_extra_info("peercert")
             self.name = identity = common_name(certificate)
-            self._expires, self._has_spoken = ssl.cert_time_to_seconds(certificate["notAfter"]), True
+            self._expires, self._has_spoken = expiry_of(certificate), True
         self._intake = Intake(identity, port.callers.named(self.name), port.callers, port.limits)
         port.admit(self)
         if identity is not None:

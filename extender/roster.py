@@ -5,11 +5,10 @@ certificate is good only while its name is registered with that ID, so it ends w
 settled when a connection opens or a registration changes, and a request pays nothing.
 """
 
-import ssl
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
-from extender.tls import REPLICA, common_name
+from extender.tls import REPLICA, common_name, expiry_of
 
 # Begins the organizational unit that holds the ID.
 CLIENT_ID_PREFIX = "hostfit:client-id:"
@@ -37,7 +36,7 @@ class Roster:
         """With what `getpeercert` gives. `shut_out` is called at most once: now, or before `leave`."""
         units = (v for part in certificate["subject"] for key, v in part if key == "organizationalUnitName")
         marked = next((unit for unit in units if unit.startswith(CLIENT_ID_PREFIX)), "")
-        expires = ssl.cert_time_to_seconds(certificate["notAfter"])
+        expires = expiry_of(certificate)
         client_id = marked.removeprefix(CLIENT_ID_PREFIX)
         self._entries[connection] = _Entry(common_name(certificate), client_id, expires, shut_out)
         self._check(connection)

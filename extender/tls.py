@@ -22,6 +22,11 @@ class TlsError(Exception):
     pass
 
 
+def expiry_of(certificate: Any) -> float:
+    """The Unix time at which a peer's certificate ends."""
+    return ssl.cert_time_to_seconds(certificate["notAfter"])
+
+
 def common_name(certificate: Any) -> str:
     """From what `getpeercert` gives. Empty unless there is exactly one."""
     names = [value for part in certificate["subject"] for key, value in part if key == "commonName"]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from syncer.ledger import Ledger
 
 _MAX_PROVEN = 10_000
-_MAX_NAME = 63
+MAX_NAMESPACE = 63
 
 
 class Registration(Struct, frozen=True):
@@ -85,7 +85,7 @@ class HostRules:
     def _work_out(self, origin: str) -> CopyRules | None:
         if self.is_host:
             return None  # The host's own pods have been through its admission already.
-        if namespace := self._destination(origin[:_MAX_NAME]):
+        if namespace := self._destination(origin[:MAX_NAMESPACE]):
             account = self._ledger.namespaces.get(namespace)
             limits = account.limits if account else ()
         else:
